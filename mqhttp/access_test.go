@@ -1,9 +1,13 @@
 package mqhttp_test
 
 import (
+	"encoding/base64"
+	"log/slog"
 	"net/http"
 	"os"
+	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
@@ -33,6 +37,66 @@ func documentedRoutes(t *testing.T) (reads, changes []string) {
 	return reads, changes
 }
 
+const token = "sixteen bytes: é"
+
+func basic(userAndPassword string) string {
+	return "Basic " + base64.StdEncoding.EncodeToString([]byte(userAndPassword))
+}
+
+// everyRequest is the API's routes, and the page.
+func everyRequest(t *testing.T) []string {
+	reads, changes := documentedRoutes(t)
+	return slices.Concat(reads, changes, []string{"GET /mq/", "GET /mq/app.js", "GET topics/t/messages/0/body", "OPTIONS answers", "GET nope"})
+}
+
+func TestOptionsThatNameNobodyLetNobodyIn(t *testing.T) {
+	var logged strings.Builder
+	b, err := mq.Open(filepath.Join(t.TempDir(), "queue.db"), mq.Options{Logger: slog.New(slog.NewTextHandler(&logged, nil))})
+	require.NoError(t, err)
+	defer b.Close()
+	for advice, opts := range map[string]mqhttp.Options{
+		"set Token or Authorize": {AllowChanges: true},
+		"at least 16 bytes":      {Token: "only 15 bytes.."},
+		"newline at one end":     {Token: token + "\n"},
+		"only one of":            {Token: token, Authorize: everybody},
+	} {
+		r := (&rig{Broker: b, t: t}).guardedBy(opts)
+		assert.Contains(t, logged.String(), advice)
+		for _, line := range everyRequest(t) {
+			for _, credentials := range []string{"", "Bearer " + opts.Token, basic(":" + opts.Token)} {
+				response := r.request(line, "", "Authorization", credentials)
+				assert.Equal(t, http.StatusForbidden, response.Code, line)
+				assert.Contains(t, response.Body.String(), advice)
+			}
+		}
+	}
+}
+
+func TestOnlyTheTokenGetsIn(t *testing.T) {
+	r := newRig(t).guardedBy(mqhttp.Options{Token: token, AllowChanges: true})
+	r.send("t", "secret")
+	for _, line := range everyRequest(t) {
+		for _, wrong := range []string{"", "Bearer ", token, "Bearer " + token + "x", "Bearer " + token[:15], "Token " + token, basic(token + ":"), "Basic " + token} {
+			response := r.request(line, "", "Authorization", wrong)
+			assert.Equal(t, http.StatusUnauthorized, response.Code, "%s with %q", line, wrong)
+			assert.Regexp(t, "^Basic ", response.Header().Get("WWW-Authenticate"))
+		}
+	}
+	for _, right := range []string{"Bearer " + token, "bearer  " + token, basic(":" + token), basic("ada:" + token)} {
+		assert.Contains(t, r.request("GET topics/t/messages", "", "Authorization", right).Body.String(), "secret", right)
+		assert.Equal(t, http.StatusOK, r.request("PUT topics/u", "", "Authorization", right).Code, right)
+	}
+}
+
+func TestAuthorizeDecidesOnEachRequest(t *testing.T) {
+	isAdmin := func(r *http.Request) bool { return r.Header.Get("Cookie") == "role=admin" }
+	r := newRig(t).guardedBy(mqhttp.Options{Authorize: isAdmin, AllowChanges: true})
+	assert.Equal(t, http.StatusOK, r.request("PUT topics/t", "", "Cookie", "role=admin").Code)
+	for _, line := range everyRequest(t) {
+		assert.Equal(t, "forbidden", r.expect(http.StatusForbidden, line, "")["code"], line)
+	}
+}
+
 func TestChangesNeedTheOptionAndTheSameOrigin(t *testing.T) {
 	r := newRig(t)
 	r.send("t", "a", "b")
@@ -42,19 +106,30 @@ func TestChangesNeedTheOptionAndTheSameOrigin(t *testing.T) {
 	before := r.get("overview")["totals"]
 
 	assert.Equal(t, true, readOnly.get("overview")["readOnly"])
-	for _, line := range changes {
+	wholeFile := []string{"GET backup", "GET verify"}
+	for _, line := range slices.Concat(changes, wholeFile) {
 		assert.Equal(t, "read-only", readOnly.expect(http.StatusForbidden, line, "")["code"])
-		for _, header := range [][]string{{"Sec-Fetch-Site", "cross-site"}, {"Sec-Fetch-Site", "same-site"}, {"Origin", "http://other.test"}} {
+		for _, header := range [][]string{
+			{"Sec-Fetch-Site", "cross-site"}, {"Sec-Fetch-Site", "same-site"}, {"Sec-Fetch-Site", "cross-site", "Mq-Client", "page"},
+			{"Origin", "http://other.test"}, {"Origin", "null"}, {"Referer", "http://other.test/"},
+			{"Origin", "http://other.test", "Authorization", "Bearer added by a proxy"},
+		} {
 			response := r.request(line, "", header...)
 			assert.Equal(t, http.StatusForbidden, response.Code, line)
 			assert.Contains(t, response.Body.String(), `"cross-origin"`)
 		}
 	}
 	for _, line := range reads {
-		assert.Equal(t, http.StatusOK, readOnly.request(line, "").Code, line)
+		assert.Equal(t, !slices.Contains(wholeFile, line), readOnly.request(line, "").Code == http.StatusOK, line)
+	}
+	for _, line := range []string{"GET backup", "HEAD backup", "GET verify"} {
+		assert.Equal(t, http.StatusForbidden, readOnly.request(line, "").Code, line)
+		assert.Equal(t, http.StatusForbidden, r.request(line, "", "User-Agent", "Mozilla/5.0").Code, "%s by an image, over plain HTTP", line)
+		assert.Equal(t, http.StatusOK, r.request(line, "", "User-Agent", "Mozilla/5.0", "Sec-Fetch-Site", "none").Code, "%s, typed in", line)
 	}
 	assert.Equal(t, before, r.get("overview")["totals"])
 	assert.Equal(t, http.StatusOK, r.request("POST groups/g/pause", "", "Sec-Fetch-Site", "same-origin").Code)
+	assert.Equal(t, http.StatusOK, r.request("POST groups/g/pause", "", "Origin", "http://proxy.test", "Mq-Client", "page").Code)
 
 	require.NoError(t, r.Close())
 	r = openRig(t, r.path, mq.Options{ReadOnly: true})
@@ -86,7 +161,7 @@ func TestAnyPrefixWorks(t *testing.T) {
 	r := newRig(t)
 	r.send("ns%t", "a")
 	for _, prefix := range []string{"", "/a/b", "/a/b/"} {
-		r.handler = http.StripPrefix(prefix, mqhttp.Handler(r.Broker, mqhttp.Options{}))
+		r.handler = http.StripPrefix(prefix, mqhttp.Handler(r.Broker, mqhttp.Options{Authorize: everybody}))
 		root := strings.TrimSuffix(prefix, "/") + "/"
 		assert.Equal(t, "ns%t", r.get(root + "api/topics/ns%25t")["name"])
 		page := r.request("GET "+root, "")

@@ -243,7 +243,7 @@ func TestBackupIsAStore(t *testing.T) {
 	r := newRig(t)
 	r.send("t", "a")
 	assert.Contains(t, r.post("compact", ""), "bytesAfter")
-	response := r.with(mqhttp.Options{}).request("GET backup", "")
+	response := r.request("GET backup", "")
 	assert.Regexp(t, `^attachment; filename=\w+-queue.db$`, response.Header().Get("Content-Disposition"))
 	path := filepath.Join(t.TempDir(), "copy.db")
 	require.NoError(t, os.WriteFile(path, response.Body.Bytes(), 0o600))

@@ -1,7 +1,6 @@
 package mqhttp_test
 
 import (
-	"crypto/subtle"
 	"fmt"
 	"log"
 	"net/http"
@@ -14,7 +13,7 @@ import (
 	"github.com/mq/mq/mqhttp"
 )
 
-// The page and the API, behind the application's own authentication.
+// The page and the API, for those who have a token.
 func ExampleHandler() {
 	dir, err := os.MkdirTemp("", "example")
 	if err != nil {
@@ -27,28 +26,49 @@ func ExampleHandler() {
 	}
 	defer b.Close()
 
-	const adminPassword = "from your configuration"
-	requireAdmin := func(next http.Handler) http.Handler {
-		return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-			if _, password, _ := r.BasicAuth(); subtle.ConstantTimeCompare([]byte(password), []byte(adminPassword)) != 1 {
-				w.Header().Set("WWW-Authenticate", `Basic realm="queue"`)
-				http.Error(w, "sign in", http.StatusUnauthorized)
-				return
-			}
-			next.ServeHTTP(w, r)
-		})
-	}
+	const token = "from your configuration"
 	mux := http.NewServeMux()
-	mux.Handle("/mq/", requireAdmin(http.StripPrefix("/mq", mqhttp.Handler(b, mqhttp.Options{AllowChanges: true}))))
+	mux.Handle("/mq/", http.StripPrefix("/mq", mqhttp.Handler(b, mqhttp.Options{Token: token, AllowChanges: true})))
 
-	for _, password := range []string{"a guess", adminPassword} {
+	for _, given := range []string{"a guess", token} {
 		request := httptest.NewRequest("POST", "/mq/api/topics/orders/messages", strings.NewReader(`{"messages": [{"body": "order 1"}]}`))
-		request.SetBasicAuth("admin", password)
+		request.Header.Set("Authorization", "Bearer "+given)
 		response := httptest.NewRecorder()
 		mux.ServeHTTP(response, request)
 		fmt.Println(response.Result().Status)
 	}
 	// Output:
 	// 401 Unauthorized
+	// 200 OK
+}
+
+// The application's own sessions decide who gets in.
+func ExampleHandler_authorize() {
+	dir, err := os.MkdirTemp("", "example")
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer os.RemoveAll(dir)
+	b, err := mq.Open(filepath.Join(dir, "orders.db"), mq.Options{})
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer b.Close()
+
+	roles := map[string]string{"session-of-ada": "admin", "session-of-bob": "customer"}
+	handler := mqhttp.Handler(b, mqhttp.Options{Authorize: func(r *http.Request) bool {
+		session, err := r.Cookie("session")
+		return err == nil && roles[session.Value] == "admin"
+	}})
+
+	for _, session := range []string{"session-of-bob", "session-of-ada"} {
+		request := httptest.NewRequest("GET", "/api/overview", nil)
+		request.Header.Set("Cookie", "session="+session)
+		response := httptest.NewRecorder()
+		handler.ServeHTTP(response, request)
+		fmt.Println(response.Result().Status)
+	}
+	// Output:
+	// 403 Forbidden
 	// 200 OK
 }

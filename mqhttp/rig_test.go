@@ -44,8 +44,16 @@ func openRig(t testing.TB, path string, opts mq.Options) *rig {
 	return r.with(mqhttp.Options{AllowChanges: true})
 }
 
-// with returns the same broker behind another handler.
+func everybody(*http.Request) bool { return true }
+
+// with returns the same broker behind another handler, which lets everybody in.
 func (r *rig) with(opts mqhttp.Options) *rig {
+	opts.Authorize = everybody
+	return r.guardedBy(opts)
+}
+
+// guardedBy returns the same broker behind a handler with just these options.
+func (r *rig) guardedBy(opts mqhttp.Options) *rig {
 	other := *r
 	other.handler = http.StripPrefix("/mq", mqhttp.Handler(r.Broker, opts))
 	return &other

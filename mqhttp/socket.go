@@ -32,8 +32,9 @@ func ServeSocket(b *mq.Broker) error {
 		if err != nil {
 			return nil, fmt.Errorf("mqhttp: making the socket: %w", err)
 		}
+		everybody := func(*http.Request) bool { return true } // The socket's mode decides who can connect.
 		server := &http.Server{
-			Handler:  Handler(b, Options{AllowChanges: true, MaxRequestBytes: socketRequestBytes}),
+			Handler:  Handler(b, Options{Authorize: everybody, AllowChanges: true, MaxRequestBytes: socketRequestBytes}),
 			ErrorLog: slog.NewLogLogger(about.Logger.Handler(), slog.LevelError),
 		}
 		go func() {

@@ -37,6 +37,8 @@ func urlOf(t *testing.T, h http.Handler) string {
 	return server.URL + "/mq"
 }
 
+const testToken = "the-token-of-these-tests"
+
 // waysIn turn the path of a closed store into what stands for FILE.
 var waysIn = map[string]func(t *testing.T, path string) string{
 	"file": func(_ *testing.T, path string) string { return path },
@@ -45,7 +47,8 @@ var waysIn = map[string]func(t *testing.T, path string) string{
 		return path
 	},
 	"url": func(t *testing.T, path string) string {
-		return urlOf(t, mqhttp.Handler(openStore(t, path), mqhttp.Options{AllowChanges: true, MaxRequestBytes: 64 << 10}))
+		address := urlOf(t, mqhttp.Handler(openStore(t, path), mqhttp.Options{Token: testToken, AllowChanges: true, MaxRequestBytes: 64 << 10}))
+		return strings.Replace(address, "//", "//:"+testToken+"@", 1)
 	},
 }
 
@@ -195,8 +198,16 @@ func TestACommandWaitsAMomentForTheFile(t *testing.T) {
 	})
 }
 
+func TestAURLNeedsItsToken(t *testing.T) {
+	address := urlOf(t, mqhttp.Handler(openStore(t, storeOf(t, "a")), mqhttp.Options{Token: testToken, AllowChanges: true}))
+	shell{}.run("stats", address).failed(t, exitFailed, `set MQCTL_AUTHORIZATION to "Bearer TOKEN"`)
+	assert.Contains(t, succeed(t, "verify", strings.Replace(address, "//", "//me:"+testToken+"@", 1)), "//me:xxxxx@")
+	t.Setenv("MQCTL_AUTHORIZATION", "Bearer "+testToken)
+	assert.Equal(t, "a\n", succeed(t, "peek", address, "t", "--raw"))
+}
+
 func TestAURLThatLeadsElsewhereSaysSo(t *testing.T) {
-	page := mqhttp.Handler(openStore(t, storeOf(t, "a")), mqhttp.Options{})
+	page := mqhttp.Handler(openStore(t, storeOf(t, "a")), mqhttp.Options{Authorize: func(*http.Request) bool { return true }})
 	guarded := urlOf(t, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if _, password, _ := r.BasicAuth(); password == "secret" || r.Header.Get("Authorization") == "Bearer token" {
 			page.ServeHTTP(w, r)
@@ -206,7 +217,8 @@ func TestAURLThatLeadsElsewhereSaysSo(t *testing.T) {
 	}))
 	shell{}.run("stats", guarded).failed(t, exitFailed, `answered "302 Found"; check the address, and the credentials`)
 	withPassword := strings.Replace(guarded, "//", "//me:secret@", 1)
-	assert.Contains(t, succeed(t, "verify", withPassword), "//me:xxxxx@")
+	assert.Equal(t, "a\n", succeed(t, "peek", withPassword, "t", "--raw"))
+	shell{}.run("verify", withPassword).failed(t, exitFailed, "AllowChanges")
 	t.Setenv("MQCTL_AUTHORIZATION", "Bearer token")
 	for _, end := range []string{"", "/", "/api/", "/#/topics/t", "/index.html"} {
 		assert.Equal(t, "a\n", succeed(t, "peek", guarded+end, "t", "--raw"))
@@ -309,6 +321,11 @@ func TestWebLetsInOnlyItsTokenHostAndOrigin(t *testing.T) {
 				expect(404, "GET", page+"%2e%2e/mq/api/overview", nil)
 				expect(403, "POST", page+"api/groups/g/pause", func(r *http.Request) { r.Header.Set("Origin", "http://other.test") })
 				expect(map[bool]int{true: 200, false: 403}[allowed], "POST", page+"api/groups/g/pause", func(r *http.Request) { r.Header.Set("Origin", origin) })
+				expect(map[bool]int{true: 200, false: 403}[allowed], "POST", page+"api/groups/g/pause", func(r *http.Request) {
+					r.Header.Set("Origin", "http://proxy.test")
+					r.Header.Set("Mq-Client", "page")
+				})
+				expect(map[bool]int{true: 200, false: 403}[allowed], "GET", page+"api/backup", nil)
 				assert.Equal(t, allowed, strings.Contains(succeed(t, "group", "list", page), "PAUSED"))
 				assert.Equal(t, result{}, stop())
 			}

@@ -40,7 +40,7 @@ before you start the application.`,
 	}
 	flags := cmd.Flags()
 	flags.StringVar(&w.address, "listen", "127.0.0.1:0", "the `address`; port 0 picks a free one")
-	flags.BoolVar(&w.allowChanges, "allow-changes", false, "let the page send, steer and delete")
+	flags.BoolVar(&w.allowChanges, "allow-changes", false, "let the page send, steer and delete, and the API back up and verify")
 	flags.BoolVar(&w.insecure, "insecure", false, "allow an address other than loopback, although the token and the messages travel unencrypted")
 	return cmd
 }
@@ -96,15 +96,16 @@ func (w *webServer) serve(l net.Listener, name string, page http.Handler) error 
 // handlerOf returns the page of a store. That of another process comes from there, so that it suits its API.
 func (w *webServer) handlerOf(s store) http.Handler {
 	if s.broker != nil {
-		return mqhttp.Handler(s.broker, mqhttp.Options{AllowChanges: w.allowChanges})
+		pastTheGate := func(*http.Request) bool { return true }
+		return mqhttp.Handler(s.broker, mqhttp.Options{Authorize: pastTheGate, AllowChanges: w.allowChanges})
 	}
 	proxy := &httputil.ReverseProxy{
 		Transport: s.Remote,
 		Rewrite: func(r *httputil.ProxyRequest) {
 			r.SetURL(s.Remote.Root)
-			r.Out.Header.Del("Cookie") // A browser sends those of every port of this host.
-			r.Out.Header.Del("Origin") // It has been checked here, and would not match there.
-			r.Out.Header.Del("Referer")
+			r.Out.Header.Del("Cookie")  // A browser sends those of every port of this host.
+			r.Out.Header.Del("Referer") // It holds the token.
+			r.Out.Header.Del("Origin")  // It has been checked here, and would not match there.
 			if !w.allowChanges {
 				r.Out.Header.Set(api.ReadOnlyHeader, "1")
 			}
@@ -114,7 +115,14 @@ func (w *webServer) handlerOf(s store) http.Handler {
 			api.WriteError(to, fmt.Errorf("%w: no answer from %s: %w", mq.ErrClosed, s.Remote.Name, err))
 		},
 	}
-	return http.NewCrossOriginProtection().Handler(proxy)
+	return http.HandlerFunc(func(to http.ResponseWriter, r *http.Request) {
+		// The handler cannot check what has lost its origin. It does check a GET, which has none.
+		if err := api.CheckOrigin(r); err != nil && r.Method != http.MethodGet && r.Method != http.MethodHead {
+			api.WriteError(to, err)
+			return
+		}
+		proxy.ServeHTTP(to, r)
+	})
 }
 
 // gate lets in the requests whose path starts with its token. A cookie would also go to the other ports of the host.

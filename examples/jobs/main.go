@@ -10,6 +10,7 @@ package main
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
 	"flag"
 	"fmt"
@@ -54,23 +55,19 @@ func run(ctx context.Context, path string, port int) error {
 		log.Printf("mqctl will need the page's address in place of the file: %v", err)
 	}
 
-	server := &http.Server{Handler: page(broker), ReadHeaderTimeout: 10 * time.Second}
+	token := rand.Text() // A real service takes it from its configuration.
+	server := &http.Server{Handler: page(broker, token), ReadHeaderTimeout: 10 * time.Second}
 	defer server.Close()
 	go server.Serve(listener) //nolint:errcheck // It returns when the server is closed.
-	fmt.Printf("The queue is in %s. Watch it at http://%s/mq/\n", path, listener.Addr())
+	fmt.Printf("The queue is in %s. Watch it at http://admin:%s@%s/mq/\n", path, token, listener.Addr())
 
 	return errors.Join(work(ctx, broker, slog.Default()), broker.Close())
 }
 
-// page lets anybody on this machine see and change the queue. A real service puts
-// the handler behind its own authentication.
-func page(broker *mq.Broker) http.Handler {
-	queue := http.StripPrefix("/mq", mqhttp.Handler(broker, mqhttp.Options{AllowChanges: true}))
+// page lets whoever has the token see and change the queue.
+func page(broker *mq.Broker, token string) http.Handler {
 	mux := http.NewServeMux()
-	// Naming the hosts keeps out a web site that points a name of its own at loopback.
-	for _, host := range []string{"127.0.0.1", "localhost"} {
-		mux.Handle(host+"/mq/", queue)
-		mux.Handle(host+"/{$}", http.RedirectHandler("/mq/", http.StatusFound))
-	}
+	mux.Handle("/mq/", http.StripPrefix("/mq", mqhttp.Handler(broker, mqhttp.Options{Token: token, AllowChanges: true})))
+	mux.Handle("/{$}", http.RedirectHandler("/mq/", http.StatusFound))
 	return mux
 }

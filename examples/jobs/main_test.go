@@ -105,14 +105,14 @@ func TestItServesThePageAndStopsOnSIGTERM(t *testing.T) {
 	require.NoError(t, err)
 	address := strings.TrimSpace(line[strings.LastIndex(line, "http://"):])
 
-	for host, want := range map[string]int{"": http.StatusOK, "localhost:80": http.StatusOK, "shop.example": http.StatusNotFound} {
-		request, err := http.NewRequestWithContext(t.Context(), http.MethodGet, address, nil)
+	withoutToken := "http://" + address[strings.Index(address, "@")+1:]
+	for target, want := range map[string]int{address: http.StatusOK, withoutToken: http.StatusUnauthorized} {
+		request, err := http.NewRequestWithContext(t.Context(), http.MethodGet, target, nil)
 		require.NoError(t, err)
-		request.Host = host
 		response, err := http.DefaultClient.Do(request)
 		require.NoError(t, err)
 		require.NoError(t, response.Body.Close())
-		require.Equal(t, want, response.StatusCode, "Host %q", host)
+		require.Equal(t, want, response.StatusCode, target)
 	}
 	require.FileExists(t, path+".sock")
 

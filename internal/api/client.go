@@ -47,6 +47,7 @@ func (c *Client) do(ctx context.Context, to address, in any, contentType string)
 		return nil, err
 	}
 	request.Header.Set("Content-Type", jsonType)
+	request.Header.Set(clientHeader, "1")
 	response, err := c.RoundTrip(request)
 	if ctx.Err() != nil && err != nil {
 		return nil, ctx.Err()
@@ -68,6 +69,9 @@ func (c *Client) refusal(response *http.Response) error {
 	}
 	var e Error
 	if json.NewDecoder(io.LimitReader(response.Body, maxError)).Decode(&e) == nil && e.Code != "" && e.Message != "" {
+		if errors.Is(&e, ErrUnauthorized) {
+			e.Message = fmt.Sprintf("%s needs its token, which is missing or wrong; set MQCTL_AUTHORIZATION to \"Bearer TOKEN\", or give it as the URL's password", c.Name)
+		}
 		return &e
 	}
 	advice := "give the address of the queue's page"

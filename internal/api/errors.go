@@ -10,10 +10,12 @@ import (
 
 // These are the refusals that are the API's own.
 var (
-	ErrReadOnly    = errors.New("mq: read-only")
-	errCrossOrigin = errors.New("mq: cross-origin")
-	errMethod      = errors.New("mq: method")
-	errBusy        = errors.New("mq: busy")
+	ErrUnauthorized = errors.New("mq: unauthorized")
+	ErrForbidden    = errors.New("mq: forbidden")
+	ErrReadOnly     = errors.New("mq: read-only")
+	errCrossOrigin  = errors.New("mq: cross-origin")
+	errMethod       = errors.New("mq: method")
+	errBusy         = errors.New("mq: busy")
 )
 
 // kind is a kind of error as it travels.
@@ -32,6 +34,8 @@ var (
 		{errs.Full, "full", http.StatusInsufficientStorage},
 		{errs.Invalid, "invalid", http.StatusBadRequest},
 		{errs.NotFound, "not-found", http.StatusNotFound},
+		{ErrUnauthorized, "unauthorized", http.StatusUnauthorized},
+		{ErrForbidden, "forbidden", http.StatusForbidden},
 		{ErrReadOnly, "read-only", http.StatusForbidden},
 		{errCrossOrigin, "cross-origin", http.StatusForbidden},
 		{errMethod, "method", http.StatusMethodNotAllowed},
@@ -69,7 +73,7 @@ func (e *Error) Unwrap() error {
 }
 
 // kindPrefix is the start of an error's text that its code makes needless.
-var kindPrefix = regexp.MustCompile(`\bmq: ((invalid|not found|too large|read-only|cross-origin|method|busy): )?`)
+var kindPrefix = regexp.MustCompile(`\bmq: ((invalid|not found|too large|unauthorized|forbidden|read-only|cross-origin|method|busy): )?`)
 
 func textOf(err error) string { return kindPrefix.ReplaceAllString(err.Error(), "") }
 

@@ -14,13 +14,19 @@ const sendPattern, receivePattern, answerPattern = "topics/{name}/messages", "gr
 // traffic is the routes through which messages flow.
 var traffic = []string{sendPattern, receivePattern, answerPattern}
 
+const backupPattern, verifyPattern, compactPattern = "backup", "verify", "compact"
+
+// wholeFile is the routes that read all of the file, the application's own keys included.
+// They take long, and are guarded like changes whatever their method.
+var wholeFile = []string{backupPattern, verifyPattern, compactPattern}
+
 // The routes of the store as a whole.
 var (
 	GetOverview = route(get, "overview", (*Service).overview)
 	GetStats    = route(get, "stats", (*Service).stats)
-	Backup      = download("backup", (*Service).backup)
-	Verify      = route(get, "verify", (*Service).verify)
-	Compact     = route(post, "compact", (*Service).compact)
+	Backup      = download(backupPattern, (*Service).backup)
+	Verify      = route(get, verifyPattern, (*Service).verify)
+	Compact     = route(post, compactPattern, (*Service).compact)
 )
 
 // The routes of topics.

@@ -24,7 +24,7 @@ type Server struct {
 
 // NewServer returns a Server of a service.
 func NewServer(service *Service, allowChanges bool, maxRequestBytes int64) *Server {
-	s := &Server{service: service, allowChanges: allowChanges && !service.about.ReadOnly, maxRequestBytes: maxRequestBytes}
+	s := &Server{service: service, allowChanges: allowChanges, maxRequestBytes: maxRequestBytes}
 	byPattern := map[string]map[string]endpoint{}
 	for _, e := range endpoints {
 		at := e.location()
@@ -62,26 +62,33 @@ func refuseRoute(w http.ResponseWriter, r *http.Request) {
 // readOnlyKey is in the context of a request that could not have made a change.
 type readOnlyKey struct{}
 
-var sameOrigin http.CrossOriginProtection
-
 func (s *Server) serve(byMethod map[string]endpoint, w http.ResponseWriter, r *http.Request) error {
 	method := r.Method
 	if method == http.MethodHead {
 		method = get
 	}
 	e := byMethod[method]
-	readOnly := !s.allowChanges || r.Header.Get(ReadOnlyHeader) != ""
-	switch {
-	case e == nil:
+	if e == nil {
 		allowed := strings.Join(slices.Sorted(maps.Keys(byMethod)), ", ")
 		w.Header().Set("Allow", allowed)
 		return errs.New(errMethod, "this route takes %s, not %.20s", allowed, r.Method)
+	}
+	trusted := s.allowChanges && r.Header.Get(ReadOnlyHeader) == ""
+	readOnly := !trusted || s.service.about.ReadOnly
+	onWholeFile := slices.Contains(wholeFile, e.location().pattern)
+	const advice = "see mqhttp.Options.AllowChanges, or --allow-changes of 'mqctl web'"
+	switch {
 	case method != get && readOnly:
-		return errs.New(ErrReadOnly, "changes are not allowed here; see mqhttp.Options.AllowChanges, or --allow-changes of 'mqctl web'")
-	case sameOrigin.Check(r) != nil:
-		return errs.New(errCrossOrigin, "a page of another origin may not make changes")
+		return errs.New(ErrReadOnly, "changes are not allowed here; %s", advice)
+	case onWholeFile && !trusted:
+		return errs.New(ErrReadOnly, "%s is allowed only where changes are; %s", e.location().pattern, advice)
 	case r.ContentLength > s.maxRequestBytes:
 		return errTooLarge(s.maxRequestBytes)
+	}
+	if method != get || onWholeFile {
+		if err := CheckOrigin(r); err != nil {
+			return err
+		}
 	}
 	r = r.WithContext(context.WithValue(r.Context(), readOnlyKey{}, readOnly))
 	if r.Body != nil {

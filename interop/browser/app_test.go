@@ -52,6 +52,9 @@ func newAppWith(t *testing.T, store mq.Options, web mqhttp.Options) *app {
 	require.NoError(t, err)
 	a := &app{t: t, path: path, broker: b, producer: p}
 
+	if web.Token == "" {
+		web.Authorize = func(*http.Request) bool { return true }
+	}
 	a.handler = http.StripPrefix(prefix, mqhttp.Handler(b, web))
 	a.server = httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if strings.HasSuffix(r.URL.Path, "/api/overview") {

@@ -5,6 +5,11 @@ import { address } from "./address.js";
 
 const readTimeout = 20_000;
 
+const signedOutCodes = ["unauthorized", "forbidden"];
+
+// Another site cannot set Mq-Client, so it tells the API that a change comes from this page.
+const postHeaders = { "Content-Type": "application/json", "Mq-Client": "page" };
+
 // changes fires "change" after each request that may have changed the store.
 export const changes = new EventTarget();
 
@@ -23,7 +28,7 @@ export async function getAll(resources, signal) {
 
 export async function post(path, body = {}) {
   try {
-    return await request(address(path), { method: "POST", headers: { "Content-Type": "application/json" }, body: JSON.stringify(body) });
+    return await request(address(path), { method: "POST", headers: postHeaders, body: JSON.stringify(body) });
   } finally {
     changes.dispatchEvent(new Event("change"));
   }
@@ -39,7 +44,7 @@ async function request(resource, options) {
   if (response.ok && answer) {
     return answer;
   }
-  if (answer?.error && answer.code) {
+  if (answer?.error && answer.code && !signedOutCodes.includes(answer.code)) {
     throw Object.assign(new Error(answer.error), { code: answer.code });
   }
   if (response.type === "opaqueredirect" || response.status === 401 || response.status === 403) {
