@@ -68,15 +68,16 @@ func negate(operand evaluator) evaluator {
 	}
 }
 
-// junction is OR if decisive is true, and AND if it is false.
-func junction(operands []evaluator, decisive bool) evaluator {
+// junction is OR if decisive is true, and AND if it is false. Under ByValue an operand
+// that fails leaves the others their say, as one that is unknown does.
+func (t Typing) junction(operands []evaluator, decisive bool) evaluator {
 	return func(p properties) value {
 		result := truth(!decisive)
 		for _, operand := range operands {
 			switch v := operand(p); {
-			case v.kind == failure, v.is(decisive):
+			case v.kind == failure && t == RocketMQ, v.is(decisive):
 				return v
-			case v.kind == null:
+			case v.kind != boolean:
 				result = v
 			}
 		}

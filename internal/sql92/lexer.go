@@ -60,20 +60,26 @@ type lexer struct {
 	text   string
 	typing Typing
 	token  token // This is the next to be parsed.
+	parsed int   // The token before it ends here.
 	offset int   // The text after token starts here.
 	err    error // Only the first error is kept.
 }
 
+// errorAt reports a fault at a byte offset of text, which it gives in characters from 1.
+func errorAt(text string, at int, format string, args ...any) error {
+	return fmt.Errorf("position %d: %s", utf8.RuneCountInString(text[:at])+1, fmt.Sprintf(format, args...))
+}
+
 func (l *lexer) fail(at int, format string, args ...any) {
 	if l.err == nil {
-		position := utf8.RuneCountInString(l.text[:at]) + 1
-		l.err = fmt.Errorf("position %d: %s", position, fmt.Sprintf(format, args...))
+		l.err = errorAt(l.text, at, format, args...)
 	}
 	l.offset = len(l.text)
 	l.token = token{at: l.offset}
 }
 
 func (l *lexer) advance() {
+	l.parsed = l.offset
 	l.offset += len(blank[l.typing].FindString(l.text[l.offset:]))
 	l.token = token{at: l.offset}
 	rest := l.text[l.offset:]
@@ -131,15 +137,6 @@ func (l *lexer) expect(symbol string) {
 	if !l.accept(symbol) {
 		l.expected(symbol)
 	}
-}
-
-func (l *lexer) expectString() string {
-	t := l.token
-	if t.kind != stringToken {
-		l.expected("a quoted string")
-	}
-	l.advance()
-	return t.text
 }
 
 func (l *lexer) expected(what string) {

@@ -8,15 +8,33 @@ import (
 // term is a parsed subexpression, with what is known of it before any message is seen.
 type term struct {
 	eval     evaluator
-	at       int    // This is a byte offset.
+	at, end  int    // These are byte offsets.
+	operator string // This is empty for a name or a literal. NOT IN and the like go without their NOT.
+	operands []term
 	boolean  bool   // It is a condition, TRUE, FALSE or NULL.
-	property bool   // It is a bare name.
+	property string // This is empty unless it is a bare name.
 	literal  *value // This is nil unless it is a literal.
+	enclosed bool   // It is in parentheses.
+}
+
+// startsWithNot reports whether t, as a left operand, has taken a NOT that was meant for the whole comparison.
+func (t term) startsWithNot() bool { return t.operator == "NOT" && !t.enclosed }
+
+func (t term) adviceOnNot() string {
+	if t.startsWithNot() {
+		return ": write NOT (...) around the whole comparison"
+	}
+	return ""
 }
 
 type parser struct {
 	lexer
 	depth int
+}
+
+// joined is the condition that has just been parsed, whose operator follows its first operand.
+func (p *parser) joined(operator string, eval evaluator, operands ...term) term {
+	return term{eval: eval, at: operands[0].at, end: p.parsed, operator: operator, operands: operands, boolean: true}
 }
 
 func (p *parser) or() term  { return p.chain("OR", p.and, true) }
@@ -28,17 +46,18 @@ func (p *parser) chain(symbol string, operand func() term, decisive bool) term {
 	if p.symbol() != symbol {
 		return first
 	}
-	operands := []evaluator{p.condition(first)}
+	operands, conditions := []term{first}, []evaluator{p.condition(first)}
 	for p.accept(symbol) {
-		operands = append(operands, p.condition(operand()))
+		next := operand()
+		operands, conditions = append(operands, next), append(conditions, p.condition(next))
 	}
-	return term{eval: junction(operands, decisive), at: first.at, boolean: true}
+	return p.joined(symbol, p.typing.junction(conditions, decisive), operands...)
 }
 
 // condition is t where a truth value is needed.
 func (p *parser) condition(t term) evaluator {
 	switch {
-	case t.property:
+	case t.property != "":
 		return falseIfPresent(t.eval)
 	case !t.boolean:
 		p.fail(t.at, "expected a condition, found a value")
@@ -49,22 +68,23 @@ func (p *parser) condition(t term) evaluator {
 func (p *parser) equality() term {
 	left := p.comparison()
 	for {
-		var eval evaluator
 		switch {
 		case p.accept("="):
-			eval = p.equal(left, p.comparison())
+			right := p.comparison()
+			left = p.joined("=", p.equal(left, right), left, right)
 		case p.accept("<>"):
-			eval = not(p.equal(left, p.comparison()))
+			right := p.comparison()
+			left = p.joined("<>", not(p.equal(left, right)), left, right)
 		case p.accept("IS"):
-			eval = p.typing.equal(left.eval, constant(value{}))
+			eval := p.typing.equal(left.eval, constant(value{}))
 			if p.accept("NOT") {
 				eval = not(eval)
 			}
 			p.expect("NULL")
+			left = p.joined("IS", eval, left)
 		default:
 			return left
 		}
-		left = term{eval: eval, at: left.at, boolean: true}
 	}
 }
 
@@ -83,64 +103,72 @@ func (p *parser) equal(left, right term) evaluator {
 func (p *parser) comparison() term {
 	left := p.unary()
 	for {
-		var eval evaluator
 		negated := p.accept("NOT")
 		switch symbol := p.symbol(); {
 		case orderings[symbol] != nil && !negated:
 			p.advance()
-			eval = p.typing.ordered(p.numeric(left), p.numeric(p.unary()), orderings[symbol])
+			subject := p.numeric(left)
+			right := p.unary()
+			left = p.joined(symbol, p.typing.ordered(subject, p.numeric(right), orderings[symbol]), left, right)
 		case searches[symbol] != nil:
 			p.advance()
-			eval = search(left.eval, p.expectString(), searches[symbol], negated)
+			part := p.quoted()
+			left = p.joined(symbol, search(left.eval, part.literal.text, searches[symbol], negated), left, part)
 		case p.accept("BETWEEN"):
-			eval = p.between(left, negated)
+			left = p.between(left, negated)
 		case p.accept("IN"):
-			eval = p.in(left, negated)
+			left = p.in(left, negated)
 		case negated:
 			p.expected("BETWEEN, IN, CONTAINS, STARTSWITH or ENDSWITH")
 			return left
 		default:
 			return left
 		}
-		left = term{eval: eval, at: left.at, boolean: true}
 	}
 }
 
 // numeric is t where a number is needed.
 func (p *parser) numeric(t term) evaluator {
 	if t.boolean || t.literal != nil && !t.literal.isNumber() {
-		p.fail(t.at, "only numbers can be compared by size")
+		p.fail(t.at, "only numbers can be compared by size%s", t.adviceOnNot())
 	}
 	return t.eval
 }
 
-func (p *parser) between(subject term, negated bool) evaluator {
+func (p *parser) between(subject term, negated bool) term {
 	low := p.unary()
 	p.expect("AND")
 	high := p.unary()
 	eval := p.typing.between(p.numeric(subject), p.numeric(low), p.numeric(high))
 	if negated {
-		return not(eval)
-	}
-	if low.literal != nil && high.literal != nil {
+		eval = not(eval)
+	} else if low.literal != nil && high.literal != nil {
 		if order, _ := p.typing.compare(*low.literal, *high.literal); order > 0 {
 			p.fail(low.at, "the lower bound of BETWEEN is above the upper")
 		}
 	}
-	return eval
+	return p.joined("BETWEEN", eval, subject, low, high)
 }
 
-func (p *parser) in(subject term, negated bool) evaluator {
-	if !subject.property {
-		p.fail(subject.at, "IN needs a property name on its left")
+func (p *parser) in(subject term, negated bool) term {
+	if subject.property == "" {
+		p.fail(subject.at, "IN needs a property name on its left%s", subject.adviceOnNot())
 	}
 	p.expect("(")
-	set := map[string]bool{p.expectString(): true}
-	for p.accept(",") {
-		set[p.expectString()] = true
+	operands, set := []term{subject}, map[string]bool{}
+	for more := true; more; more = p.accept(",") {
+		item := p.quoted()
+		operands, set[item.literal.text] = append(operands, item), true
 	}
 	p.expect(")")
-	return member(subject.eval, set, negated)
+	return p.joined("IN", member(subject.eval, set, negated), operands...)
+}
+
+func (p *parser) quoted() term {
+	if p.token.kind != stringToken {
+		p.expected("a quoted string")
+	}
+	return p.constant()
 }
 
 // unary is on every recursive path of the grammar, so the depth is bounded here.
@@ -155,19 +183,29 @@ func (p *parser) unary() term {
 	case p.accept("+"):
 		return p.unary()
 	case p.accept("-"):
-		return term{eval: negate(p.unary().eval), at: at}
+		operand := p.unary()
+		return term{eval: negate(operand.eval), at: at, end: p.parsed, operator: "-", operands: []term{operand}}
 	case p.accept("NOT"):
-		return term{eval: not(p.condition(p.unary())), at: at, boolean: true}
+		operand := p.unary()
+		return term{eval: not(p.condition(operand)), at: at, end: p.parsed, operator: "NOT", operands: []term{operand}, boolean: true}
 	case p.accept("("):
-		defer p.expect(")")
-		return p.or()
+		inner := p.or()
+		p.expect(")")
+		inner.at, inner.end, inner.enclosed = at, p.parsed, true
+		return inner
 	case p.token.kind == nameToken:
-		defer p.advance()
-		return term{eval: lookup(p.token.text), at: at, property: true}
+		name := p.token.text
+		p.advance()
+		return term{eval: lookup(name), at: at, end: p.parsed, property: name}
 	}
+	return p.constant()
+}
+
+func (p *parser) constant() term {
+	at := p.token.at
 	v := p.literal()
 	p.advance()
-	return term{eval: constant(v), at: at, boolean: v.kind == boolean || v.kind == null, literal: &v}
+	return term{eval: constant(v), at: at, end: p.parsed, boolean: v.kind == boolean || v.kind == null, literal: &v}
 }
 
 func (p *parser) literal() value {

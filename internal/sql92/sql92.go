@@ -9,8 +9,8 @@
 //	prefix +  -  NOT
 //
 // So NOT a = 'x' means (NOT a) = 'x', as it does in RocketMQ. Logic has three values, a missing
-// property being unknown, and only TRUE matches. Comparing a number with text that is not one
-// fails the whole message.
+// property being unknown, and only TRUE matches. [Vet] refuses what those rules would turn into
+// something else than it seems to say.
 package sql92
 
 import "fmt"
@@ -25,10 +25,12 @@ type Typing int
 
 const (
 	// ByValue compares numbers by value, however they are written, accepts the literal 0.0, and
-	// refuses text that follows a complete expression.
+	// refuses text that follows a complete expression. Comparing a number with text that is not one
+	// fails that comparison alone.
 	ByValue Typing = iota
 	// RocketMQ reads a property as the Java type of the literal it meets, so that "2.5" fails
-	// against 2, and ignores text that follows a complete expression.
+	// against 2, and ignores text that follows a complete expression. One comparison that fails
+	// fails the whole message.
 	RocketMQ
 )
 
@@ -39,8 +41,16 @@ type Expr struct {
 
 // Compile parses a filter. A syntax error gives its position in characters, counting from 1.
 func Compile(text string, typing Typing) (*Expr, error) {
+	root, err := parse(text, typing)
+	if err != nil {
+		return nil, err
+	}
+	return &Expr{root.eval}, nil
+}
+
+func parse(text string, typing Typing) (term, error) {
 	if len(text) > maxLength {
-		return nil, fmt.Errorf("expression is %d bytes long, over the limit of %d", len(text), maxLength)
+		return term{}, fmt.Errorf("expression is %d bytes long, over the limit of %d", len(text), maxLength)
 	}
 	p := parser{lexer: lexer{text: text, typing: typing}}
 	p.advance()
@@ -48,11 +58,8 @@ func Compile(text string, typing Typing) (*Expr, error) {
 	if typing == ByValue && p.token.kind != endToken {
 		p.fail(p.token.at, "unexpected %s after the expression", p.token)
 	}
-	eval := p.condition(root)
-	if p.err != nil {
-		return nil, p.err
-	}
-	return &Expr{eval}, nil
+	root.eval = p.condition(root)
+	return root, p.err
 }
 
 // Match reports whether the filter is TRUE of a message. The function property returns the

@@ -69,7 +69,7 @@ func TestRocketMQTypingAgreesWithJava(t *testing.T) {
 func TestByValueDiffersOnlyInNumbersAndTrailingInput(t *testing.T) {
 	nowTrue := map[string]bool{
 		"d > 2": true, "d BETWEEN 1 AND 3": true, "n > 5": true, "n > 0": true, "n = 7": true,
-		"a > 0.0": true, "n = 0.0": true, "a = 5 -- note": true,
+		"a > 0.0": true, "n = 0.0": true, "a = 5 -- note": true, "s > 1 OR a = 5": true,
 	}
 	for _, v := range vectors(t) {
 		want := v.Value
@@ -157,6 +157,9 @@ func FuzzCompile(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, text, property string) {
 		get := func(string) string { return property }
+		if err := sql92.Vet(text, nil); err != nil {
+			require.Regexp(t, `^position \d+: |limit`, err.Error())
+		}
 		for _, typing := range []sql92.Typing{sql92.ByValue, sql92.RocketMQ} {
 			e, err := sql92.Compile(text, typing)
 			if err != nil {

@@ -27,16 +27,17 @@ func TestFiltersPickByTagAndProperties(t *testing.T) {
 		}{
 			{nil, "", "tea jam ice air"},
 			{[]string{"Aa"}, "", "tea"},
-			{[]string{"BB", "a || b"}, "", "jam ice"},
-			{[]string{"aa", "a", "*"}, "", ""},
+			{[]string{"BB", "Aa"}, "", "tea jam"},
+			{[]string{"aa", "a"}, "", ""},
+			{nil, "TAGS = 'a || b'", "ice"},
+			{nil, "price > 5 OR price = 'free'", "jam ice"},
+			{nil, "price > 5 OR region IS NULL", "jam ice air"},
 			{nil, "price > 2", "tea jam"},
 			{nil, "price BETWEEN 0.0 AND 3", "tea"},
 			{nil, "region IN ('us', 'ca') OR TAGS = 'Aa'", "tea jam"},
 			{nil, "region IS NULL", "ice air"},
 			{nil, "region <> 'eu'", "jam"},
 			{nil, "NOT (price = 10)", "tea"},
-			{nil, "NOT price = 10", ""},
-			{nil, "fresh", ""},
 			{nil, "fresh = TRUE", "tea"},
 			{[]string{"BB"}, "price > 2", "jam"},
 		} {
@@ -54,6 +55,32 @@ func TestABadWhereIsRefusedWithItsPosition(t *testing.T) {
 		_, err := r.NewConsumer(mq.ConsumerOptions{Group: "g", Topic: "t", Where: where})
 		assert.ErrorIs(t, err, mq.ErrInvalid)
 		assert.ErrorContains(t, err, cause)
+	}
+	assert.Empty(t, r.stats().Groups)
+}
+
+func TestAMiswrittenFilterIsRefusedWithWhatToWrite(t *testing.T) {
+	r := newRig(t)
+	for _, test := range []struct {
+		tags          []string
+		where, advice string
+	}{
+		{[]string{"*"}, "", "leave Tags empty"},
+		{[]string{"paid", " * "}, "", "leave Tags empty"},
+		{[]string{"paid || refunded"}, "", "each tag by itself"},
+		{[]string{"paid|refunded"}, "", "each tag by itself"},
+		{[]string{"paid,refunded"}, "", "each tag by itself"},
+		{[]string{"order.*"}, "", "TAGS STARTSWITH"},
+		{[]string{"paid", " refunded"}, "", "leave out the space"},
+		{[]string{"paid\n"}, "", "leave out the space"},
+		{nil, "NOT a = 6", "write NOT (a = 6)"},
+		{nil, "urgent", "write urgent = TRUE"},
+		{nil, "a = 6 OR urgent", "write urgent = TRUE"},
+		{[]string{"paid"}, "TAGS = 'refunded'", "none of the Tags"},
+	} {
+		_, err := r.NewConsumer(mq.ConsumerOptions{Group: "g", Topic: "t", Tags: test.tags, Where: test.where})
+		assert.ErrorIs(t, err, mq.ErrInvalid)
+		assert.ErrorContains(t, err, test.advice)
 	}
 	assert.Empty(t, r.stats().Groups)
 }
