@@ -90,15 +90,13 @@ const (
 	rowsExhausted          // It has room for no more.
 )
 
-// setRowRoom is for the writer.
-func (d *delivery) setRowRoom(room rowRoom) {
-	if room == d.rowRoom {
-		return
-	}
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	if room < d.rowRoom {
+// setRowRoomLocked is for the writer.
+func (d *delivery) setRowRoomLocked(room rowRoom) {
+	switch {
+	case room < d.rowRoom:
 		d.wakeMembersLocked()
+	case room > d.rowRoom && room == rowsExhausted:
+		d.inbox.commitWithin(0) // That commit first frees what it can.
 	}
 	d.rowRoom = room
 }

@@ -292,13 +292,19 @@ func (r *room) makeForChores() {
 	if !isPastMargin() {
 		r.nextTryAt = 0
 	}
-	switch {
-	case r.leftForAnswers() < 0:
-		r.delivery.setRowRoom(rowsExhausted)
-	case r.leftForAnswers() < r.reserve.bytes:
-		r.delivery.setRowRoom(rowsUnreserved)
+}
+
+// publishLocked tells the groups how much room is left for their rows. It follows every
+// commit, also those that make room, because each one lets the groups take more messages.
+func (r *room) publishLocked() {
+	switch left := r.leftForAnswers(); {
+	case !r.opts.hasQuota():
+	case left < 0:
+		r.delivery.setRowRoomLocked(rowsExhausted)
+	case left < r.reserve.bytes || !r.reserve.known:
+		r.delivery.setRowRoomLocked(rowsUnreserved)
 	default:
-		r.delivery.setRowRoom(rowsReserved)
+		r.delivery.setRowRoomLocked(rowsReserved)
 	}
 }
 
@@ -311,7 +317,7 @@ func (r *room) leftForAnswers() int64 {
 func (r *room) regroup() {
 	if r.opts.hasQuota() {
 		r.reserve.known, r.reserve.exact = false, false
-		r.delivery.setRowRoom(max(r.delivery.rowRoom, rowsUnreserved))
+		r.locked(r.publishLocked)
 	}
 }
 

@@ -386,6 +386,7 @@ func (w *writer) publishLocked(c *commit, err error) {
 	w.delivery.publishLocked(c, stored)
 	w.halves.publishLocked(c, stored)
 	w.chores.publishLocked(c, stored)
+	w.room.publishLocked()
 	w.committed.wake()
 	if !stored {
 		w.failLocked(err)
