@@ -59,8 +59,13 @@ func backlog(b *mq.Broker, group string) (lines []string) {
 	if len(p.subscriptions) == 0 {
 		return []string{"no consumer has joined it"}
 	}
+	for _, srv := range stateOf(b).servers.all() {
+		if err := srv.filterConflict(group); err != nil {
+			lines = append(lines, err.Error())
+		}
+	}
 	if p.idle() {
-		return nil
+		return lines
 	}
 	if p.subscriptions[0].Paused {
 		lines = append(lines, "the group is paused")

@@ -118,6 +118,15 @@ func (s *server) stop() error {
 	return running.Close()
 }
 
+func (s *server) filterConflict(group string) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.running == nil {
+		return nil
+	}
+	return s.running.FilterConflict(group)
+}
+
 func (s *server) end() error {
 	s.mu.Lock()
 	s.ended = true

@@ -204,3 +204,22 @@ func TestEachBroadcastingClientHasItsOwnDelivery(t *testing.T) {
 	}
 	assert.Equal(t, []string{"body 1 pending", "body 1 pending"}, story(t, b))
 }
+
+func TestFailingWaitsNameDifferentFilters(t *testing.T) {
+	b := mqtest.New(t)
+	mqtest.Seed(t, b, "orders", "order 1")
+	addr := mqtest.Serve(t, b)
+	for _, tag := range []string{"paid", "refunded"} {
+		c := dial(t, addr)
+		c.writeBody(mqtest.Heartbeat, nil, fmt.Sprintf(
+			`{"clientID":"c-%s","consumerDataSet":[{"groupName":"billing","subscriptionDataSet":[{"topic":"orders","subString":%[1]q}]}]}`, tag))
+		require.Zero(t, c.read().Code)
+	}
+	for _, wait := range []func(testing.TB){
+		func(t testing.TB) { mqtest.WaitIdle(t, b, "billing", 0) },
+		func(t testing.TB) { mqtest.WaitDeliveries(t, b, "billing", 1, 0) },
+		func(t testing.TB) { mqtest.WaitSent(t, b, "invoices", 1, 0) },
+	} {
+		assert.Contains(t, failureOf(t, wait), `different filters: on topic "orders", "c-refunded" has "refunded" and "c-paid" has "paid"`)
+	}
+}

@@ -10,7 +10,6 @@ import (
 	"time"
 
 	"github.com/mq/mq/internal/frame"
-	"github.com/mq/mq/internal/record"
 )
 
 const (
@@ -44,6 +43,9 @@ func (who *client) memory() int64 {
 		for _, sub := range m.topics {
 			n += sub.memory()
 		}
+		for _, sub := range m.pulled {
+			n += sub.memory()
+		}
 	}
 	return int64(n)
 }
@@ -65,36 +67,20 @@ type member struct {
 	Model string `json:"messageModel"`
 	From  string `json:"consumeFromWhere"`
 
-	topics map[string]*subscription
+	topics map[string]*subscription // from its heartbeat
+	pulled map[string]*subscription // filters that its pulls have carried instead, by topic
 }
 
 func (m *member) broadcasts() bool { return m.Model == "BROADCASTING" }
 
+// isPush tells a push consumer from one whose application pulls.
+func (m *member) isPush() bool { return m.Type == "CONSUME_PASSIVELY" }
+
 // reportsProgress tells whether the member's pulls carry its offsets.
-func (m *member) reportsProgress() bool { return m.Type == "CONSUME_PASSIVELY" && !m.broadcasts() }
+func (m *member) reportsProgress() bool { return m.isPush() && !m.broadcasts() }
 
 func (m *member) sameTopics(other *member) bool {
 	return m != nil && other != nil && maps.EqualFunc(m.topics, other.topics, func(_, _ *subscription) bool { return true })
-}
-
-// differsOn returns a topic on which two members subscribe differently, or "".
-func (m *member) differsOn(other *member) string {
-	for _, either := range []*member{m, other} {
-		for topic := range either.topics {
-			ours, theirs := m.topics[topic], other.topics[topic]
-			if topic != record.RetryPrefix+m.Group && (ours == nil || theirs == nil || !ours.sameFilter(theirs)) {
-				return topic
-			}
-		}
-	}
-	return ""
-}
-
-func (m *member) filterOn(topic string) string {
-	if sub := m.topics[topic]; sub != nil {
-		return sub.Expression
-	}
-	return "(not subscribed)"
 }
 
 // peer is a connection with its client at one moment.
@@ -170,12 +156,16 @@ func (c *conn) publishLocked(now *client) {
 		}
 	}
 	for group, m := range now.consumers {
+		if m != was.consumers[group] {
+			c.compareFilters(group)
+		}
 		if !m.sameTopics(was.consumers[group]) {
 			c.rebalance(group)
 		}
 	}
 	for group := range was.consumers {
 		if now.consumers[group] == nil {
+			c.compareFilters(group)
 			c.rebalance(group)
 		}
 	}

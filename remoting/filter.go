@@ -1,6 +1,7 @@
 package remoting
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"strings"
@@ -62,10 +63,24 @@ func (s *subscription) mayBeMislabelled() bool {
 
 // sameFilter tells whether two compiled subscriptions choose the same messages, as far as their text shows.
 func (s *subscription) sameFilter(other *subscription) bool {
+	if s == nil || other == nil {
+		return s == other
+	}
 	if s.Type != other.Type {
 		return false
 	}
 	return s.Expression == other.Expression || s.Type == "TAG" && maps.Equal(tagSet(s.Expression), tagSet(other.Expression))
+}
+
+// String words a filter for an error. A nil one is no subscription.
+func (s *subscription) String() string {
+	switch {
+	case s == nil:
+		return "(not subscribed)"
+	case s.Type == "SQL92":
+		return fmt.Sprintf("%.200s (SQL92)", s.Expression)
+	}
+	return fmt.Sprintf("%.200s", cmp.Or(s.Expression, "*"))
 }
 
 // tagSet returns the tags of an expression, or nil if it matches all messages.

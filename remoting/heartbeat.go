@@ -56,6 +56,9 @@ func handleHeartbeat(c *conn, r *request) (*frame.Command, error) {
 	}
 	c.changing.Lock()
 	defer c.changing.Unlock()
+	for group, m := range now.consumers {
+		m.keepPulledFilters(c.client.Load().consumers[group])
+	}
 	if err := c.reserveLocked(now.memory()); err != nil {
 		c.opts.Logger.Warn("heartbeat refused", "client", c.remote, "error", err)
 		return nil, err
@@ -68,33 +71,12 @@ func handleHeartbeat(c *conn, r *request) (*frame.Command, error) {
 			delete(now.consumers, group)
 		}
 	}
-	was := c.client.Load()
 	c.publishLocked(now)
-	for group, m := range now.consumers {
-		old := was.consumers[group]
-		if !m.broadcasts() && (old == nil || m.differsOn(old) != "") {
-			warnOfDifferences(c, now.id, m)
-		}
-	}
 	if c.expiry == nil {
 		c.expiry = time.AfterFunc(memberTimeout, c.forget)
 	}
 	c.expiry.Reset(memberTimeout)
 	return nil, refused
-}
-
-// warnOfDifferences logs a member that subscribes otherwise than another of its group. Each
-// queue goes to one member, so whatever that one does not want is lost to the rest.
-func warnOfDifferences(c *conn, id string, m *member) {
-	for _, p := range c.members(m.Group) {
-		other := p.consumers[m.Group]
-		topic := m.differsOn(other)
-		if topic != "" && p.id != id && !other.broadcasts() {
-			c.opts.Logger.Warn("members of a group have different filters, so messages will be missed", "group", m.Group, "topic", topic,
-				"member", id, "filter", m.filterOn(topic), "otherMember", p.id, "otherFilter", other.filterOn(topic))
-			return
-		}
-	}
 }
 
 // enrol compiles a member's filters, and makes the store keep messages for its group.

@@ -336,26 +336,6 @@ func TestSendThatRacesWithItsTopicsCreationSucceeds(t *testing.T) {
 	})
 }
 
-func TestMembersWithDifferentFiltersAreLogged(t *testing.T) {
-	var w warnings
-	simulate(t, w.options(), func(r *rig) {
-		a, b := r.dial(), r.dial()
-		a.ok(heartbeat, nil, beat("a", "CLUSTERING", "t", "TAG", "x||y"))
-		b.ok(heartbeat, nil, beat("b", "CLUSTERING", "t", "", "y || x"))
-		assert.Empty(r, w.take())
-
-		b.ok(heartbeat, nil, beat("b", "CLUSTERING", "t", "TAG", "x"))
-		assert.Contains(r, w.take(), "group=g topic=t member=b filter=x otherMember=a otherFilter=x||y")
-		b.ok(heartbeat, nil, beat("b", "CLUSTERING", "t", "TAG", "x"))
-		assert.Empty(r, w.take(), "it is logged once")
-
-		b.ok(heartbeat, nil, beat("b", "CLUSTERING", "u", "TAG", "x"))
-		assert.Contains(r, w.take(), `otherFilter="(not subscribed)"`)
-		b.ok(heartbeat, nil, beat("b", "BROADCASTING", "t", "TAG", "z"))
-		assert.Empty(r, w.take())
-	})
-}
-
 func TestOrderKeyOfA5xClient(t *testing.T) {
 	simulate(t, none, func(r *rig) {
 		c := r.dial()

@@ -67,6 +67,9 @@ func (s *Server) commit(group string, q queue, offset int64) error {
 	if offset < 0 {
 		return nil // The Go client sends this while it has no offset.
 	}
+	if err := s.FilterConflict(group); err != nil {
+		return err
+	}
 	s.observe(Event{Kind: Progressed, Group: group, Record: mq.RawRecord{Topic: q.Topic, QueueID: q.ID, QueueOffset: offset}})
 	return s.log.Commit(group, q.Topic, q.ID, offset)
 }

@@ -77,6 +77,8 @@ func failure(err error) *frame.Command {
 	switch {
 	case errors.As(err, &r):
 		response.Code = r.code
+	case errors.As(err, new(conflict)):
+		response.Code = codeBadFilter
 	case errors.Is(err, mq.ErrFull), errors.Is(err, mq.ErrClosed), errors.Is(err, mq.ErrFailed):
 		response.Code = codeUnavailable
 	case errors.Is(err, context.Canceled):

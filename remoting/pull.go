@@ -61,6 +61,9 @@ func handlePull(c *conn, r *request) (*frame.Command, error) {
 		return nil, err
 	}
 	p.filter, p.broadcast = filter, m != nil && m.broadcasts()
+	if err := p.agree(c); err != nil {
+		return nil, err
+	}
 	if flags&pullCommits != 0 {
 		if err := c.commit(group, p.queue, done); err != nil {
 			return nil, err
@@ -129,12 +132,13 @@ func (c *conn) filterOf(r *request, flags int32, group string, m *member) (*subs
 		// After redialling, the Go client sends no heartbeat for up to 30 s,
 		// unless a rebalance finds it missing from its group.
 		c.askToRebalance(group)
+		known = nil // The client would drop, and so finish, what another member's filter passes and its own does not.
 	}
 	switch version := r.int64("subVersion"); {
 	case r.err != nil:
 		return nil, r.err
 	case known == nil:
-		return nil, refuse(codeNoSubscription, "no heartbeat has subscribed group %q to topic %q", group, topic)
+		return nil, refuse(codeNoSubscription, "no heartbeat on this connection has subscribed group %q to topic %q", group, topic)
 	case known.Version < version:
 		return nil, refuse(codeStaleSubscription, "the subscription of group %q is newer than its last heartbeat", group)
 	case known.err != nil:
@@ -149,7 +153,7 @@ func (p *pull) await(c *conn, r *request) (*frame.Command, error) {
 	asked, deadline := p.offset, time.Now().Add(p.hold)
 	for held := false; ; held = true {
 		if err := p.awaitResumed(c, deadline); errors.Is(err, context.DeadlineExceeded) {
-			return p.nothingWhilePaused(c)
+			return p.nothing(c, codeNoNewMessage)
 		} else if err != nil {
 			return nil, err
 		}
@@ -157,7 +161,9 @@ func (p *pull) await(c *conn, r *request) (*frame.Command, error) {
 			return nil, err
 		}
 		response, err := p.try(c)
-		if err != nil {
+		if errors.Is(err, errFilterChanged) {
+			return p.nothing(c, codePullAgain)
+		} else if err != nil {
 			return nil, err
 		}
 		if response.Code == codeNoNewMessage && p.offset > asked {
@@ -191,12 +197,13 @@ func (p *pull) awaitResumed(c *conn, deadline time.Time) error {
 	return c.log.WaitResumed(ctx, p.group)
 }
 
-func (p *pull) nothingWhilePaused(c *conn) (*frame.Command, error) {
+// nothing is a response without messages.
+func (p *pull) nothing(c *conn, code int32) (*frame.Command, error) {
 	first, next, err := c.log.Bounds(p.Topic, p.ID)
 	if errors.Is(err, mq.ErrNotFound) {
 		return nil, noSuchTopic(p.Topic)
 	}
-	return &frame.Command{Code: codeNoNewMessage, Fields: pullFields(p.offset, first, next)}, err
+	return &frame.Command{Code: code, Fields: pullFields(p.offset, first, next)}, err
 }
 
 // try looks once, and moves p.offset past what it examined.
@@ -205,6 +212,10 @@ func (p *pull) try(c *conn) (*frame.Command, error) {
 	if errors.Is(err, mq.ErrNotFound) {
 		return nil, noSuchTopic(p.Topic)
 	} else if err != nil {
+		return nil, err
+	}
+	// Checking after Bounds means that all records before next were stored while the members agreed.
+	if err := p.stillAgreed(c); err != nil {
 		return nil, err
 	}
 	response := &frame.Command{}
@@ -238,7 +249,7 @@ func pullFields(offset, first, next int64) fields {
 	}
 }
 
-// collect returns the matching records from p.offset up to about end.
+// collect returns the matching records from p.offset up to end.
 func (p *pull) collect(c *conn, end int64) (body []byte, err error) {
 	for examined := 0; p.offset < end && examined < maxExamined; {
 		n := p.want - p.found
@@ -253,6 +264,10 @@ func (p *pull) collect(c *conn, end int64) (body []byte, err error) {
 			p.offset = end // Only a gap is left.
 		}
 		for _, stored := range records {
+			if stored.QueueOffset >= end {
+				p.offset = end
+				break
+			}
 			if p.filter.match == nil || p.filter.match(stored) {
 				longer, err := c.appendRecord(body, stored)
 				if err != nil {

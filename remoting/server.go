@@ -48,8 +48,8 @@ type Options struct {
 	// is asked about it, and between such checks. The default is 30 s.
 	CheckInterval time.Duration
 
-	// Logger is told of dropped connections, refused requests, and groups whose
-	// members disagree on their filters. The default discards.
+	// Logger is told of dropped connections, refused requests, and groups that
+	// have a [Server.FilterConflict]. The default discards.
 	Logger *slog.Logger
 
 	// Inject chooses a Fault for each request, so that a test can see how its
@@ -96,10 +96,11 @@ type Server struct {
 	// input, so only the holder of expanding does either.
 	expanding sync.Mutex
 
-	locks    queueLocks
-	checks   checks
-	settings settings
-	traffic  traffic
+	locks     queueLocks
+	conflicts conflicts
+	checks    checks
+	settings  settings
+	traffic   traffic
 
 	mu    sync.Mutex
 	conns map[*conn]struct{}
