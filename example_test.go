@@ -13,6 +13,7 @@ import (
 	"path/filepath"
 	"strings"
 	"time"
+	_ "time/tzdata"
 
 	"github.com/mq/mq"
 )
@@ -1190,7 +1191,7 @@ func ExampleProducer_SendEvery() {
 	go func() {
 		stopped <- producer.SendEvery(ctx, mq.Periodic{
 			Name:     "stir",
-			Schedule: mq.Every(10 * time.Millisecond), // A schedule of robfig/cron fits here too.
+			Schedule: mq.Every(10 * time.Millisecond), // Daily fits here too, and so does a schedule of robfig/cron.
 			Message:  func(time.Time) mq.Message { return mq.Message{Topic: "orders", Body: []byte("stir the soup")} },
 		})
 	}()
@@ -1203,6 +1204,48 @@ func ExampleProducer_SendEvery() {
 	// Output:
 	// stir the soup
 	// stir the soup
+}
+
+func ExampleDaily() {
+	helsinki := must(time.LoadLocation("Europe/Helsinki"))
+	nightly := mq.Daily(3, 0, helsinki) // Give it to SendEvery as a Periodic's Schedule.
+
+	// On 28 March, the clocks go from 03:00 straight to 04:00.
+	tick := time.Date(2027, time.March, 27, 0, 0, 0, 0, helsinki)
+	for range 3 {
+		tick = nightly.Next(tick)
+		fmt.Println(tick.Format("Jan 2 15:04 MST"))
+	}
+	// Output:
+	// Mar 27 03:00 EET
+	// Mar 28 04:00 EEST
+	// Mar 29 03:00 EEST
+}
+
+func ExampleTickFrom() {
+	broker, _, remove := openTemp(mq.Options{})
+	defer remove()
+
+	ctx, stop := context.WithCancel(context.Background())
+	defer stop()
+	producer := must(broker.NewProducer(mq.ProducerOptions{Hooks: []mq.SendHook{{
+		After: func(ctx context.Context, m mq.Message, _ mq.SendResult, _ error) {
+			_, periodic := mq.TickFrom(ctx)
+			fmt.Printf("%s, periodic: %v\n", m.Body, periodic)
+			if periodic {
+				stop()
+			}
+		},
+	}}}))
+	must(producer.Send(ctx, mq.Message{Topic: "orders", Body: []byte("tea")}))
+	mustSucceed(producer.SendEvery(ctx, mq.Periodic{
+		Name:     "stir",
+		Schedule: mq.Every(10 * time.Millisecond),
+		Message:  func(time.Time) mq.Message { return mq.Message{Topic: "orders", Body: []byte("stir the soup")} },
+	}))
+	// Output:
+	// tea, periodic: false
+	// stir the soup, periodic: true
 }
 
 func ExampleBroker_TopicOptions() {

@@ -21,10 +21,11 @@ const module = "github.com/mq/mq"
 
 // mayImport lists, for each package that has a rule, what it may use of this module.
 var mayImport = map[string][]string{
-	".":                 {"internal/attach", "internal/engine", "internal/errs", "internal/record", "internal/testhook"},
-	"internal/engine":   {"internal/store", "internal/group", "internal/sql92", "internal/clock", "internal/errs", "internal/record", "internal/testhook"},
-	"internal/store":    {"internal/boltfile", "internal/group", "internal/errs", "internal/record", "internal/testhook"},
+	".":                 {"internal/attach", "internal/engine", "internal/errs", "internal/record", "internal/testhook", "internal/ticks"},
+	"internal/engine":   {"internal/store", "internal/group", "internal/sql92", "internal/clock", "internal/errs", "internal/record", "internal/testhook", "internal/ticks"},
+	"internal/store":    {"internal/boltfile", "internal/group", "internal/errs", "internal/record", "internal/testhook", "internal/ticks"},
 	"internal/group":    {"internal/errs"},
+	"internal/ticks":    {"internal/errs"},
 	"internal/record":   {"internal/errs"},
 	"internal/attach":   {"internal/errs"},
 	"internal/boltfile": {},

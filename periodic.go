@@ -3,34 +3,43 @@ package mq
 import (
 	"context"
 	"errors"
+	"log/slog"
+	"slices"
 	"time"
 
 	"github.com/mq/mq/internal/engine"
 	"github.com/mq/mq/internal/errs"
 	"github.com/mq/mq/internal/record"
+	"github.com/mq/mq/internal/ticks"
 )
 
-// Schedule gives the ticks of a periodic message. A schedule of robfig/cron is one.
+// Schedule gives the ticks of a periodic message. [Daily] and [Every] return one, and so does robfig/cron.
 type Schedule interface {
 	// Next returns the first tick after t, or the zero time if there is none.
 	Next(t time.Time) time.Time
 }
 
-// Every returns a Schedule with a tick at each multiple of an interval, counted from
-// midnight UTC if the interval divides a day. It must be at least a millisecond.
-func Every(interval time.Duration) Schedule { return every(interval) }
+// Daily returns a Schedule with one tick on every date of a time zone, at an hour from
+// 0 to 23 and a minute from 0 to 59. Its ticks are in that zone.
+//
+// If daylight saving time repeats that time, the tick is the first of the two. If it skips
+// that time, the tick moves with the clock, as from 02:30 to 03:30, or as far the other way
+// if it would leave its date.
+func Daily(hour, minute int, in *time.Location) Schedule {
+	return ticks.Daily{Hour: hour, Minute: minute, Zone: in}
+}
 
-type every time.Duration
-
-func (e every) Next(t time.Time) time.Time { return t.Truncate(time.Duration(e)).Add(time.Duration(e)) }
+// Every returns a Schedule with a tick at each multiple of an interval, counted from midnight
+// UTC if the interval divides a day. It must be at least a millisecond. Its ticks are in UTC.
+func Every(interval time.Duration) Schedule { return ticks.Every(interval) }
 
 // Periodic describes a message that is sent on a schedule. All but CatchUp are required.
 type Periodic struct {
-	// Name is what the last tick is stored under. It has the characters of a topic's name.
+	// Name is what the sent ticks are stored under. It has the characters of a topic's name.
 	Name string
 	// Schedule says when to send.
 	Schedule Schedule
-	// Message returns what to send for a tick.
+	// Message returns what to send for a tick. It is called again if the send is tried again.
 	Message func(tick time.Time) Message
 	// CatchUp sends a message for each tick that was missed, as while the program was
 	// stopped, oldest first. By default, only the latest missed tick gets one.
@@ -38,20 +47,30 @@ type Periodic struct {
 }
 
 func (job Periodic) validate() error {
-	if interval, ok := job.Schedule.(every); ok && time.Duration(interval) < time.Millisecond {
-		return errs.New(ErrInvalid, "the interval is %v, the minimum is 1ms", time.Duration(interval))
-	} else if job.Schedule == nil || job.Message == nil {
+	if job.Schedule == nil || job.Message == nil {
 		return errs.New(ErrInvalid, "a Periodic needs a Schedule and a Message")
 	}
-	return validateName("Name", job.Name, record.MaxTopic)
+	var err error
+	switch s := job.Schedule.(type) {
+	case ticks.Daily:
+		err = s.Validate()
+	case ticks.Every:
+		err = s.Validate()
+	}
+	return errors.Join(err, validateName("Name", job.Name, record.MaxTopic))
 }
 
 // SendEvery sends a message for each tick of a schedule, and blocks meanwhile. A tick is
 // stored in one commit with its message, so none is sent twice, whatever kills and restarts
-// there are and however many calls share a Name. A new Name starts with its next tick.
+// there are and however many calls share a Name. A new Name starts with its next tick, and
+// so does a changed Schedule, unless the program was stopped over a tick of the old one.
 //
-// It returns nil when ctx or the schedule ends, and ErrClosed when the producer or the
-// broker is closed. It waits out ErrFull, and returns any other error of a send.
+// A refused send does not end the schedule. ErrFull is waited out. Any other refusal is logged,
+// and tried again until the next tick is due, unless it is ErrInvalid or ErrTooLarge.
+//
+// SendEvery returns nil when ctx ends or the schedule's last tick has been sent, and ErrInvalid
+// for a schedule with no tick to come. Otherwise it returns only when the producer can send
+// nothing more, with ErrClosed or the error of [Broker.Err].
 func (p *Producer) SendEvery(ctx context.Context, job Periodic) error {
 	if err := job.validate(); err != nil {
 		return err
@@ -60,9 +79,11 @@ func (p *Producer) SendEvery(ctx context.Context, job Periodic) error {
 	defer stop()
 	defer context.AfterFunc(p.life, stop)()
 	job.Name = record.Namespace(p.opts.Namespace).Wrap(job.Name)
-	err := ticker{p, p.b.engine.Schedule(), job}.run(running)
+	t := &ticker{Periodic: job, producer: p, engine: p.b.engine.NewTicker(job.Name)}
+	defer t.engine.Close()
+	err := t.run(running)
 	switch {
-	case ctx.Err() != nil && errors.Is(err, ctx.Err()):
+	case errors.Is(err, errScheduleEnded), ctx.Err() != nil && errors.Is(err, ctx.Err()):
 		return nil
 	case p.life.Err() != nil:
 		return ErrClosed
@@ -70,87 +91,160 @@ func (p *Producer) SendEvery(ctx context.Context, job Periodic) error {
 	return err
 }
 
+type tickKey struct{}
+
+// TickFrom tells a [SendHook] whether its send is one of [Producer.SendEvery], and for which
+// tick. The other values of such a context are shared by all ticks, so a tracer should start afresh.
+func TickFrom(ctx context.Context) (tick time.Time, ok bool) {
+	tick, ok = ctx.Value(tickKey{}).(time.Time)
+	return tick, ok
+}
+
+const (
+	// A refused tick is tried again after a pause that doubles between these two.
+	firstTickRetry, longestTickRetry = time.Second, 5 * time.Minute
+	// lateTickPatience is the longest that a refused tick holds up one that is due already.
+	lateTickPatience = 30 * time.Second
+)
+
+var errScheduleEnded = errors.New("the schedule has ended")
+
 // ticker is one call of SendEvery.
 type ticker struct {
-	producer *Producer
-	schedule engine.Schedule
 	Periodic
+	producer *Producer
+	engine   *engine.Ticker
+
+	// next is the Schedule's tick after last. It is kept because a Schedule with jitter answers differently each time.
+	last, next time.Time
 }
 
-func (t ticker) run(ctx context.Context) error {
-	var last time.Time
-	for {
-		var done time.Time
-		var err error
-		if last.IsZero() {
-			done, err = t.schedule.Tick(ctx, t.Name, t.now(), &engine.Request{})
-		} else {
-			done, err = t.sendNext(ctx, last)
+func (t *ticker) now() time.Time { return t.producer.b.engine.Now() }
+
+func (t *ticker) run(ctx context.Context) error {
+	for ctx.Err() == nil {
+		err := t.step(ctx)
+		if errors.Is(err, ErrFull) {
+			now := t.now()
+			err = t.engine.Sleep(ctx, now, now.Add(fullRetry))
 		}
-		switch {
-		case errors.Is(err, ErrFull):
-			_ = awaitOutcome(ctx, nil, fullRetry) // The next call meets the end of ctx.
-		case err != nil || done.IsZero():
+		if err != nil && !errors.Is(err, engine.ErrTickTaken) {
 			return err
-		default:
-			last = done
 		}
 	}
+	return ctx.Err()
 }
 
-func (t ticker) now() time.Time { return t.producer.b.engine.Now() }
-
-// sendNext waits for the tick after last, and returns the latest that has been sent, or
-// the zero time if the schedule has ended.
-func (t ticker) sendNext(ctx context.Context, last time.Time) (time.Time, error) {
-	tick := t.Schedule.Next(last)
-	if tick.IsZero() {
-		return tick, nil
-	} else if !tick.After(last) {
-		return tick, errs.New(ErrInvalid, "the Schedule's next tick after %v is %v", last, tick)
-	} else if err := t.schedule.SleepUntil(ctx, tick); err != nil {
-		return tick, err
+// step deals with one tick if one is due, and otherwise waits for it.
+func (t *ticker) step(ctx context.Context) error {
+	stored, err := t.engine.History()
+	if err != nil {
+		return err
 	}
 	now := t.now()
+	place, err := t.plan(stored, now)
+	if err != nil {
+		return err
+	}
+	if t.next.After(now) {
+		if !slices.Equal(stored, place.History) {
+			if err := t.engine.Save(ctx, stored, place.History, &engine.Request{}); err != nil {
+				return err
+			}
+		}
+		return t.engine.Sleep(ctx, now, t.next)
+	}
+	tick := t.next
 	if !t.CatchUp {
-		tick = latestTick(t.Schedule, tick, now)
+		tick = ticks.Latest(t.Schedule.Next, tick, now)
 	}
-	s, m := &sending{producer: t.producer}, t.Message(tick)
-	err := t.producer.add(ctx, s, &m, sendMode{waits: true, born: now})
-	if err == nil {
-		last, err = t.schedule.Tick(ctx, t.Name, tick, &s.request)
-	}
-	switch {
-	case err != nil:
-		return tick, s.fail(err)
-	case len(s.request.Drafts) == 0:
-		_ = s.fail(errTickSent) // Hooks learn that this copy was not stored.
-	default:
-		s.succeed()
-	}
-	return last, nil
+	t.lookPast(tick)
+	done := place.Done(ticks.Nanos(tick)).Expect(t.due()).History
+	return t.sendOrSkip(ctx, tick, func(r *engine.Request) error { return t.engine.Save(ctx, stored, done, r) })
 }
 
-var errTickSent = errs.New(ErrStale, "another call of SendEvery has sent this tick")
-
-// latestTick returns the last tick up to now, given one that has come. It looks back
-// from now over ever longer stretches, so that a long stop costs few calls of Next.
-// A schedule that counts from whatever time it is given must be walked instead.
-func latestTick(s Schedule, tick, now time.Time) time.Time {
-	follows := func(next, t time.Time) bool { return next.After(t) && !next.After(now) }
-	second := s.Next(tick)
-	if !follows(second, tick) {
-		return tick
+// plan finds the clock's place in a history, and sets next to the tick that follows there.
+func (t *ticker) plan(stored ticks.History, now time.Time) (ticks.Place, error) {
+	if ticks.Nanos(now) == ticks.Never {
+		return ticks.Place{}, errs.New(ErrInvalid, "the clock shows %v, and no tick after April 2262 can be stored", now)
 	}
-	hasFixedTicks := s.Next(second.Add(-time.Nanosecond)).Equal(second)
-	for back := time.Millisecond; hasFixedTicks && back > 0 && now.Add(-back).After(tick); back *= 2 {
-		if found := s.Next(now.Add(-back)); follows(found, tick) {
-			tick = found
-			break
+	place := stored.Find(ticks.Nanos(now))
+	run := place.Run()
+	if last := time.Unix(0, run.Last); !last.Equal(t.last) {
+		t.lookPast(last)
+		// Nothing was missed before the tick that was expected. An earlier one is from a changed Schedule.
+		if unmissed := min(ticks.Nanos(now), run.Due-1); unmissed > run.Last && t.due() <= unmissed {
+			place = place.Extend(unmissed)
+			t.lookPast(time.Unix(0, unmissed))
 		}
 	}
-	for next := s.Next(tick); follows(next, tick); next = s.Next(tick) {
-		tick = next
+	switch {
+	case t.next.IsZero() && run.Due == ticks.Never:
+		return place, errScheduleEnded
+	case t.next.IsZero():
+		return place, errs.New(ErrInvalid, "the Schedule has no tick after %v", t.last)
+	case !t.next.After(t.last):
+		return place, errs.New(ErrInvalid, "the Schedule's next tick after %v is %v", t.last, t.next)
 	}
-	return tick
+	return place.Expect(t.due()), nil
+}
+
+func (t *ticker) lookPast(last time.Time) { t.last, t.next = last, t.Schedule.Next(last.Local()) }
+
+// due returns next as it is stored.
+func (t *ticker) due() int64 {
+	if t.next.IsZero() {
+		return ticks.Never
+	}
+	return ticks.Nanos(t.next)
+}
+
+// sendOrSkip saves a tick with its message or, if that stays refused, without.
+func (t *ticker) sendOrSkip(ctx context.Context, tick time.Time, save func(*engine.Request) error) error {
+	start, patience := t.now(), lateTickPatience
+	if !t.next.IsZero() {
+		patience = max(t.next.Sub(start), min(t.next.Sub(tick), patience))
+	}
+	for pause := firstTickRetry; ; pause = min(2*pause, longestTickRetry) {
+		err := t.send(ctx, tick, save)
+		if !t.isRefusal(ctx, err) {
+			return err
+		}
+		now := t.now()
+		left := patience - now.Sub(start)
+		if left <= 0 || errors.Is(err, ErrInvalid) || errors.Is(err, ErrTooLarge) {
+			t.log(slog.LevelError, "a periodic message was refused, and its tick is skipped", tick, err)
+			return save(&engine.Request{})
+		}
+		t.log(slog.LevelWarn, "a periodic message was refused, and will be tried again", tick, err)
+		err = t.engine.Sleep(ctx, now, now.Add(min(pause, left)))
+		if err != nil || t.now().Before(start) { // A clock that is set back needs a new plan.
+			return err
+		}
+	}
+}
+
+// isRefusal reports whether an error is about one message, and not about the call or the store.
+func (t *ticker) isRefusal(ctx context.Context, err error) bool {
+	if err == nil || errors.Is(err, ErrFull) || errors.Is(err, engine.ErrTickTaken) {
+		return false
+	}
+	return ctx.Err() == nil && t.producer.life.Err() == nil && t.producer.b.Err() == nil
+}
+
+func (t *ticker) send(ctx context.Context, tick time.Time, save func(*engine.Request) error) error {
+	s, m := &sending{producer: t.producer}, t.Message(tick)
+	err := t.producer.add(context.WithValue(ctx, tickKey{}, tick), s, &m, sendMode{waits: true, born: t.now()})
+	if err == nil {
+		err = save(&s.request)
+	}
+	if err != nil {
+		return s.fail(err)
+	}
+	s.succeed()
+	return nil
+}
+
+func (t *ticker) log(level slog.Level, message string, tick time.Time, err error) {
+	t.producer.b.guard.logLater(level, message, slog.String("name", t.Name), slog.Time("tick", tick), slog.Any("error", err))
 }

@@ -1,10 +1,13 @@
 package mqtest
 
 import (
+	"bytes"
 	"context"
+	"runtime/debug"
 	"slices"
 	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/mq/mq"
@@ -12,14 +15,18 @@ import (
 	"github.com/mq/mq/internal/testhook"
 )
 
-// checkLimit is how long Advance waits for checks of transactions to be answered.
-const checkLimit = 5 * time.Second
+const (
+	// userCodeLimit is how long Advance waits for checks of transactions, and for periodic messages.
+	userCodeLimit = 5 * time.Second
+	// headStart is the real time that Advance leaves for a goroutine to reach SendEvery.
+	headStart = 5 * time.Millisecond
+)
 
 // Advance moves the broker's clock forward by d at once, for RocketMQ clients
-// too. When it returns, the delays that became due are in their topics, retries
-// are ready, leases have lapsed, and open transactions have been checked, unless
-// a check takes over five seconds. It does not wait for consumers: follow it
-// with [WaitIdle] or [WaitDeliveries].
+// too. When it returns, the delays that became due are in their topics, SendEvery
+// has sent its ticks, retries are ready, leases have lapsed, and open transactions
+// have been checked, unless a tick or a check takes over five seconds. It does not
+// wait for consumers: follow it with [WaitIdle] or [WaitDeliveries].
 //
 // A retry or a check that follows counts from the new time, so one call brings
 // one of each for a message. The clock keeps running between calls, and can
@@ -32,17 +39,35 @@ func Advance(t testing.TB, b *mq.Broker, d time.Duration) {
 	if ahead := time.Until(Now(b)); d > century-max(ahead, 0) {
 		t.Fatalf("mqtest.Advance: %s more would put the clock over the limit of 100 years ahead", d)
 	}
+	letGoroutinesStart()
+	check(t, "Advance", awaitUserCode(testhook.Of(b).AwaitTicks))
 	check(t, "Advance", settle(b))
 	// The engine rounds due times up to a millisecond. Only a bubble's clock stays on whole ones.
 	if !inBubble() || Now(b).Nanosecond()%int(time.Millisecond) != 0 {
 		check(t, "Advance", testhook.Of(b).Advance(time.Millisecond))
 	}
 	check(t, "Advance", testhook.Of(b).Advance(d))
-	ctx, cancel := context.WithTimeout(context.Background(), checkLimit)
-	defer cancel()
-	if err := testhook.Of(b).AwaitChecks(ctx); ctx.Err() == nil {
-		check(t, "Advance", err)
+	check(t, "Advance", awaitUserCode(testhook.Of(b).AwaitTicks))
+	check(t, "Advance", awaitUserCode(testhook.Of(b).AwaitChecks))
+}
+
+// letGoroutinesStart has a SendEvery that was just given a goroutine see the old time.
+func letGoroutinesStart() {
+	if !inBubble() {
+		time.Sleep(headStart)
+	} else if bytes.Contains(debug.Stack(), []byte("created by testing")) {
+		synctest.Wait() // Only the test's own goroutine calls it, since two calls at once panic.
 	}
+}
+
+// awaitUserCode gives up, without an error, on code that hangs.
+func awaitUserCode(await func(context.Context) error) error {
+	ctx, cancel := context.WithTimeout(context.Background(), userCodeLimit)
+	defer cancel()
+	if err := await(ctx); ctx.Err() == nil {
+		return err
+	}
+	return nil
 }
 
 // Now returns the time on the broker's clock, which [Advance] moves. Use it to

@@ -66,3 +66,37 @@ func TestFailureNamesOnlyWhatIsStillStuck(t *testing.T) {
 		assert.NotContains(t, failure, "discarded")
 	})
 }
+
+func TestAdvanceSendsTicks(t *testing.T) {
+	test := func(t *testing.T) {
+		b := mqtest.New(t)
+		p, err := b.NewProducer(mq.ProducerOptions{})
+		require.NoError(t, err)
+		// Its ticks are a day apart from its start, so none comes in real time.
+		job := mq.Periodic{Name: "report", Schedule: dayAfter{}, CatchUp: true, Message: func(time.Time) mq.Message { return order("report") }}
+		go func() { _ = p.SendEvery(t.Context(), job) }()
+		for days, total := 1, 1; days < 10; days, total = days+1, total+days+1 {
+			mqtest.Advance(t, b, time.Duration(days)*24*time.Hour)
+			require.Len(t, sent(t, b), total)
+		}
+	}
+	t.Run("in real time", test)
+	t.Run("in a bubble", func(t *testing.T) { synctest.Test(t, test) })
+}
+
+type dayAfter struct{}
+
+func (dayAfter) Next(t time.Time) time.Time { return t.Add(24 * time.Hour) }
+
+func TestAHandlerMayAdvanceWhileTheTestWaits(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		b := mqtest.New(t)
+		mqtest.Seed(t, b, "orders", "slow")
+		consume(t, billing(t, b), func(*mq.Delivery) error {
+			mqtest.Advance(t, b, time.Second)
+			return nil
+		})
+		synctest.Wait()
+		assert.Equal(t, []string{"slow 1 acked"}, story(t, b))
+	})
+}

@@ -48,9 +48,9 @@ func work(ctx context.Context, broker *mq.Broker, logger *slog.Logger) error {
 	group.Go(func() error {
 		return producer.SendEvery(ctx, mq.Periodic{
 			Name:     "nightly-report",
-			Schedule: mq.Every(24 * time.Hour), // Its ticks are at midnight UTC.
+			Schedule: mq.Daily(0, 0, time.UTC),
 			Message: func(tick time.Time) mq.Message {
-				return message("jobs", report{Day: tick.UTC().AddDate(0, 0, -1).Format(time.DateOnly)})
+				return message("jobs", report{Day: tick.AddDate(0, 0, -1).Format(time.DateOnly)})
 			},
 		})
 	})

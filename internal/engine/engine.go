@@ -103,6 +103,7 @@ type Engine struct {
 	delivery *delivery
 	writer   *writer
 	values   *values
+	tickers  tickers
 	shrinker *shrinker // It is nil unless the file is to shrink by itself.
 
 	closeOnce sync.Once
@@ -156,7 +157,7 @@ func (e *Engine) Reader() Reader { return Reader{e.catalog} }
 // Offsets returns the handle for groups that go by queue offsets.
 func (e *Engine) Offsets() Offsets { return Offsets{e.catalog, e.delivery, e.writer} }
 
-// Schedule returns the handle for delayed and periodic messages.
+// Schedule returns the handle for delayed messages.
 func (e *Engine) Schedule() Schedule { return Schedule{e.catalog, e.writer} }
 
 // Work returns the handle for what groups have begun.

@@ -1,14 +1,22 @@
 package store
 
-// LastTick returns the latest tick of a periodic message that has been dealt with, in Unix nanoseconds.
-func (s *Snapshot) LastTick(name string) (int64, bool) {
-	if f := fields(s.get(tableState, append([]byte{kindTick}, name...))); f != nil {
-		return f.int(), true
+import "github.com/mq/mq/internal/ticks"
+
+func tickKey(name string) []byte { return append([]byte{kindTick}, name...) }
+
+// Ticks returns the history of a periodic message, which is empty for a new name.
+func (s *Snapshot) Ticks(name string) (history ticks.History) {
+	for f := fields(s.get(tableState, tickKey(name))); len(f) > 0; {
+		history = append(history, ticks.Run{Last: f.int(), Due: f.optional(), First: f.optional()})
 	}
-	return 0, false
+	return history
 }
 
-// PutLastTick stores what LastTick returns.
-func (b *Batch) PutLastTick(name string, tick int64) {
-	b.put(tableState, append([]byte{kindTick}, name...), ints(tick))
+// PutTicks stores what Ticks returns.
+func (b *Batch) PutTicks(name string, history ticks.History) {
+	var payload fields
+	for _, run := range history {
+		payload = payload.ints(run.Last, run.Due, run.First)
+	}
+	b.put(tableState, tickKey(name), payload)
 }

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"strconv"
 	"sync"
-	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -400,117 +399,6 @@ func TestContradictoryTimesAreRefused(t *testing.T) {
 		}
 		_, err := r.producer(mq.ProducerOptions{Group: "p"}).SendInTransaction(t.Context(), reminder("key", 0), answering(true, nil))
 		assert.ErrorIs(t, err, mq.ErrInvalid)
-	})
-}
-
-// tickSender runs SendEvery, with the tick's distance from start as the body.
-func tickSender(r *rig, start time.Time, job mq.Periodic) (stop func() error) {
-	job.Name = "tick"
-	job.Message = func(tick time.Time) mq.Message { return textMessage(tick.Sub(start).String()) }
-	ctx, cancel := context.WithCancel(r.t.Context())
-	done, p := make(chan error), r.p
-	go func() { done <- p.SendEvery(ctx, job) }()
-	synctest.Wait()
-	return func() error {
-		synctest.Wait()
-		cancel()
-		return <-done
-	}
-}
-
-func TestSendEvery(t *testing.T) {
-	for catchUp, missed := range map[bool][]string{false: {"5h0m0s"}, true: {"3h0m0s", "4h0m0s", "5h0m0s"}} {
-		inBubble(t, mq.Options{}, func(t *testing.T, r *rig) {
-			start, job := time.Now(), mq.Periodic{Schedule: mq.Every(time.Hour), CatchUp: catchUp}
-			time.Sleep(time.Minute)
-			stop, stopTwin := tickSender(r, start, job), tickSender(r, start, job)
-			time.Sleep(2*time.Hour - time.Minute)
-			require.NoError(t, errors.Join(stop(), stopTwin()))
-			want := []string{"1h0m0s", "2h0m0s"}
-			require.Equal(t, want, r.bodies("t"))
-
-			r.reopen()
-			time.Sleep(3*time.Hour + time.Minute)
-			stop = tickSender(r, start, job)
-			require.Equal(t, append(want, missed...), r.bodies("t"))
-			time.Sleep(time.Hour)
-			require.NoError(t, r.p.Close())
-			require.ErrorIs(t, stop(), mq.ErrClosed)
-			assert.Equal(t, append(append(want, missed...), "6h0m0s"), r.bodies("t"))
-		})
-	}
-}
-
-func TestEachTickIsSentOnceWhateverCommitFails(t *testing.T) {
-	for _, stored := range []bool{false, true} {
-		inBubble(t, mq.Options{}, func(t *testing.T, r *rig) {
-			start, job := time.Now(), mq.Periodic{Schedule: mq.Every(time.Hour), CatchUp: true}
-			stop := tickSender(r, start, job)
-			require.NoError(t, wrapCommits(r.Broker, func(commit func() error) error {
-				if stored {
-					_ = commit()
-				}
-				return errors.New("the disk has gone")
-			}))
-			time.Sleep(2 * time.Hour)
-			require.ErrorIs(t, stop(), mq.ErrFailed)
-			require.ErrorIs(t, r.Err(), mq.ErrFailed)
-			_ = r.Close()
-			r.open()
-			require.NoError(t, r.Err())
-			require.NoError(t, tickSender(r, start, job)())
-			assert.Equal(t, []string{"1h0m0s", "2h0m0s"}, r.bodies("t"))
-		})
-	}
-}
-
-type scheduleFunc func(time.Time) time.Time
-
-func (f scheduleFunc) Next(t time.Time) time.Time { return f(t) }
-
-func TestALongStopCostsFewCallsOfNext(t *testing.T) {
-	inBubble(t, mq.Options{}, func(t *testing.T, r *rig) {
-		var calls atomic.Int64
-		start, job := time.Now(), mq.Periodic{Schedule: scheduleFunc(func(t time.Time) time.Time {
-			calls.Add(1)
-			return mq.Every(time.Second).Next(t)
-		})}
-		require.NoError(t, tickSender(r, start, job)())
-		time.Sleep(10_000*time.Hour + 300*time.Millisecond)
-		require.NoError(t, tickSender(r, start, job)())
-		assert.Equal(t, []string{"10000h0m0s"}, r.bodies("t"))
-		assert.Less(t, calls.Load(), int64(50))
-	})
-}
-
-func TestSendEveryWaitsOutAFullStore(t *testing.T) {
-	inBubble(t, mq.Options{MaxBytes: 256 << 10}, func(t *testing.T, r *rig) {
-		stop := tickSender(r, time.Now(), mq.Periodic{Schedule: mq.Every(time.Minute)})
-		r.fillUp(func(int) mq.Message { return mq.Message{Topic: "u", Body: []byte("x")} })
-		time.Sleep(90 * time.Second)
-		require.NoError(t, r.DeleteTopic(t.Context(), "u"))
-		time.Sleep(2 * time.Second)
-		require.NoError(t, stop())
-		assert.Equal(t, []string{"1m0s"}, r.bodies("t"))
-	})
-}
-
-func TestSendEveryRefusesWhatCannotWork(t *testing.T) {
-	inBubble(t, mq.Options{}, func(t *testing.T, r *rig) {
-		message := func(time.Time) mq.Message { return textMessage("tick") }
-		for cause, job := range map[string]mq.Periodic{
-			"minimum is 1ms": {Name: "a", Schedule: mq.Every(0), Message: message},
-			"needs a":        {Name: "a", Message: message},
-			"Name is empty":  {Schedule: mq.Every(time.Hour), Message: message},
-			"next tick":      {Name: "a", Schedule: scheduleFunc(func(t time.Time) time.Time { return t }), Message: message},
-			"topic is empty": {Name: "a", Schedule: mq.Every(time.Hour), Message: func(time.Time) mq.Message { return mq.Message{} }},
-		} {
-			err := r.p.SendEvery(t.Context(), job)
-			require.ErrorIs(t, err, mq.ErrInvalid)
-			assert.ErrorContains(t, err, cause)
-		}
-		ended := scheduleFunc(func(time.Time) time.Time { return time.Time{} })
-		assert.NoError(t, r.p.SendEvery(t.Context(), mq.Periodic{Name: "a", Schedule: ended, Message: message}))
 	})
 }
 

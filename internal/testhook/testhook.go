@@ -47,6 +47,8 @@ type Engine interface {
 	Advance(time.Duration) error
 	// AwaitChecks returns once the halves that are due by now have been checked.
 	AwaitChecks(context.Context) error
+	// AwaitTicks returns once each call of SendEvery has dealt with the ticks that are due by now.
+	AwaitTicks(context.Context) error
 	// Now returns the time on the broker's wall clock.
 	Now() time.Time
 }
