@@ -86,6 +86,9 @@ func (s Schedule) Change(ctx context.Context, topic, name string, due Due) error
 type scheduleChange struct {
 	topic, name string
 	due         Due
+	// found is what the name led to when an Update asked for the change, and is
+	// nil outside one. Several messages may share an id, but not an offset.
+	found *scheduled
 }
 
 // scheduled is a delay that has been found by name.
@@ -123,7 +126,7 @@ func (change scheduleChange) find(catalog *catalog, s *store.Snapshot, recordAt 
 		if r == nil {
 			return scheduled{}, catalog.setAside(offset)
 		}
-		if r.ID() != change.name && r.OffsetID() != change.name && r.Property(record.PropUniqueKey) != change.name {
+		if !change.isFor(r) {
 			continue
 		}
 		if expiry := r.Expiry(); expiry != clock.Never && change.due.at >= expiry {
@@ -134,8 +137,20 @@ func (change scheduleChange) find(catalog *catalog, s *store.Snapshot, recordAt 
 	return scheduled{}, notScheduled(change.topic, change.name)
 }
 
-// candidates returns the log offsets that the name may lead to.
+// isFor reports whether the change names a record. A message that has been
+// moved since it was found is a new record with the same id.
+func (change scheduleChange) isFor(r record.Record) bool {
+	if change.found != nil && r.ID() != change.found.id {
+		return false
+	}
+	return r.ID() == change.name || r.OffsetID() == change.name || r.Property(record.PropUniqueKey) == change.name
+}
+
+// candidates returns the log offsets that the name may lead to, the likeliest first.
 func (change scheduleChange) candidates(s *store.Snapshot, tp *topic) (offsets []int64) {
+	if change.found != nil {
+		offsets = append(offsets, change.found.Offset)
+	}
 	if offset, ok := record.OffsetIn(change.name); ok {
 		offsets = append(offsets, offset)
 	}
@@ -150,13 +165,13 @@ func (change scheduleChange) candidates(s *store.Snapshot, tp *topic) (offsets [
 // scheduleChanges is the changes of one request, at most one for each message.
 type scheduleChanges struct {
 	list    []scheduleChange
-	indexOf map[[2]string]int // It is by topic and id.
+	indexOf map[int64]int // by the log offset at which the message was found
 }
 
-// add takes a change whose name is the message's id. It replaces an earlier move of that message.
+// add takes a change whose message has been found. It replaces an earlier move of that message.
 func (cs *scheduleChanges) add(change scheduleChange) error {
-	key := [2]string{change.topic, change.name}
-	i, known := cs.indexOf[key]
+	offset := change.found.Offset
+	i, known := cs.indexOf[offset]
 	switch {
 	case known && cs.list[i].due.IsZero():
 		return notScheduled(change.topic, change.name)
@@ -164,16 +179,32 @@ func (cs *scheduleChanges) add(change scheduleChange) error {
 		cs.list[i] = change
 		return nil
 	case cs.indexOf == nil:
-		cs.indexOf = map[[2]string]int{}
+		cs.indexOf = map[int64]int{}
 	}
-	cs.indexOf[key], cs.list = len(cs.list), append(cs.list, change)
+	cs.indexOf[offset], cs.list = len(cs.list), append(cs.list, change)
 	return nil
 }
 
-// cancels reports whether one of the changes cancels the message with an id.
-func (cs *scheduleChanges) cancels(topic, id string) bool {
-	i, known := cs.indexOf[[2]string{topic, id}]
+// cancels reports whether one of the changes cancels the message at a log offset.
+func (cs *scheduleChanges) cancels(offset int64) bool {
+	i, known := cs.indexOf[offset]
 	return known && cs.list[i].due.IsZero()
+}
+
+// findAll returns each change's message. Two changes lead to one message only if
+// another call has moved it between them, and then the second finds nothing.
+func (cs *scheduleChanges) findAll(find func(scheduleChange) (scheduled, error)) ([]scheduled, error) {
+	found, taken := make([]scheduled, len(cs.list)), map[int64]bool{}
+	for i, change := range cs.list {
+		delay, err := find(change)
+		if err != nil {
+			return nil, err
+		} else if taken[delay.Offset] {
+			return nil, notScheduled(change.topic, change.name)
+		}
+		found[i], taken[delay.Offset] = delay, true
+	}
+	return found, nil
 }
 
 // check returns why the changes cannot be made to what is stored.
@@ -182,9 +213,7 @@ func (cs *scheduleChanges) check(catalog *catalog) (err error) {
 		return nil
 	}
 	readErr := catalog.store.Read(func(s *store.Snapshot) {
-		for i := 0; i < len(cs.list) && err == nil; i++ {
-			_, err = cs.list[i].find(catalog, s, s.Record)
-		}
+		_, err = cs.findAll(func(change scheduleChange) (scheduled, error) { return change.find(catalog, s, s.Record) })
 	})
 	return cmp.Or(readErr, err)
 }
@@ -209,13 +238,9 @@ func (cs *scheduleChanges) apply(c *commit) error {
 	if len(cs.list) == 0 {
 		return nil
 	}
-	found := make([]scheduled, len(cs.list))
-	for i, change := range cs.list {
-		var err error
-		found[i], err = change.findIn(c)
-		if err != nil {
-			return err
-		}
+	found, err := cs.findAll(func(change scheduleChange) (scheduled, error) { return change.findIn(c) })
+	if err != nil {
+		return err
 	}
 	for i, change := range cs.list {
 		w := found[i].Wait

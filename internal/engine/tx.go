@@ -133,8 +133,8 @@ func (tx *Tx) freesKeys() func(string, Result) bool {
 	for _, claimed := range tx.claims {
 		acked[claimed.Offset] = true
 	}
-	return func(topic string, holder Result) bool {
-		return acked[holder.LogOffset] || tx.changes.cancels(topic, holder.FirstID)
+	return func(_ string, holder Result) bool {
+		return acked[holder.LogOffset] || tx.changes.cancels(holder.LogOffset)
 	}
 }
 
@@ -215,7 +215,7 @@ func (tx *Tx) Change(topic, name string, due Due) error {
 	if err != nil {
 		return err
 	}
-	change.name = found.id
+	change.found = &found
 	return tx.changes.add(change)
 }
 

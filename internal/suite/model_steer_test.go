@@ -112,6 +112,8 @@ func (m *modelRun) cancelOrReschedule() {
 	name, i := message.id, slices.Index(tp.delayed, message)
 	if tp.unique[message.UniqueKey] == message && m.IntN(2) == 0 {
 		name = message.UniqueKey
+	} else if message.Flag%2 == 0 {
+		name = m.offsetIDIfScheduled(message)
 	}
 	ctx, cancel, inUpdate, at := m.t.Context(), m.IntN(2) == 0, m.IntN(2) == 0, time.Now().Add(m.duration())
 	var err error
@@ -140,6 +142,16 @@ func (m *modelRun) cancelOrReschedule() {
 		tp.delayed, message.due = slices.Delete(tp.delayed, i, i+1), at
 		m.model.send(message)
 	}
+}
+
+// offsetIDIfScheduled returns the message's ID if it is not.
+func (m *modelRun) offsetIDIfScheduled(message *modelMessage) string {
+	for _, s := range collect(m.t, m.Scheduled(m.t.Context(), message.Topic)) {
+		if s.Flag == message.Flag {
+			return s.OffsetID()
+		}
+	}
+	return message.id
 }
 
 func (m *modelRun) pauseOrResume() {
