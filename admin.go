@@ -39,20 +39,21 @@ type TopicOptions struct {
 	// gets Options.Queues, and one that exists keeps its own.
 	Queues int
 	// MaxAge drops messages that are older than this, consumed or not, and Stats
-	// counts those that were not. With 0 there is no such limit, even if there was one.
+	// counts those that were not. With 0, a new topic has no such limit, and one that
+	// exists keeps its own. A negative value removes the limit.
 	MaxAge time.Duration
 }
 
 func (o TopicOptions) validate(topic string) error {
-	err := errors.Join(validateTopic(topic), option("Queues", &o.Queues, 0, maxQueues), option("MaxAge", &o.MaxAge, 0, math.MaxInt64))
+	err := errors.Join(validateTopic(topic), option("Queues", &o.Queues, 0, maxQueues))
 	if err == nil && record.IsRetryTopic(topic) && o.Queues > 1 {
 		return errs.New(ErrInvalid, "Queues is %d, but a retry topic has 1", o.Queues)
 	}
 	return err
 }
 
-// CreateTopic creates a topic, or sets the options of one that exists. A topic
-// can gain queues, which moves OrderKeys to other queues, but cannot lose any.
+// CreateTopic creates a topic, or sets those options of one that exists that are not zero.
+// A topic can gain queues, which moves OrderKeys to other queues, but cannot lose any.
 // In a store that is past its MaxBytes, a new topic or more queues may get [ErrFull].
 func (b *Broker) CreateTopic(ctx context.Context, name string, opts TopicOptions) error {
 	if err := opts.validate(name); err != nil {
@@ -61,7 +62,7 @@ func (b *Broker) CreateTopic(ctx context.Context, name string, opts TopicOptions
 	return b.engine.CreateTopic(ctx, name, opts.Queues, opts.MaxAge)
 }
 
-// TopicOptions returns a topic's options, or ErrNotFound.
+// TopicOptions returns a topic's options, or ErrNotFound. MaxAge is 0 if there is no limit.
 func (b *Broker) TopicOptions(ctx context.Context, name string) (TopicOptions, error) {
 	if err := ctx.Err(); err != nil {
 		return TopicOptions{}, err

@@ -184,6 +184,7 @@ func TestSteering(t *testing.T) {
 		r := newRig(t)
 		r.expect(http.StatusOK, "PUT topics/t", `{"queues": 2, "maxAge": "7d"}`)
 		assert.Subset(t, r.expect(http.StatusOK, "PUT topics/t", `{"queues": 3}`), object{"queues": 3.0, "maxAge": float64(168 * time.Hour)})
+		assert.Subset(t, r.expect(http.StatusOK, "PUT topics/t", `{"maxAge": "0s"}`), object{"queues": 3.0, "maxAge": 0.0})
 
 		r.post("topics/t/messages", `{"messages": [{"body": "a", "delay": "1h", "uniqueKey": "A"}, {"body": "b", "delay": "1h", "uniqueKey": "B"}]}`)
 		r.post("topics/t/cancel", `{"id": "B"}`)

@@ -88,17 +88,7 @@ func setQueues(s *Server, topic string, queues int32) error {
 	if err != nil || n == queues {
 		return err
 	}
-	stats, err := s.broker.Stats(s.ctx)
-	if err != nil {
-		return err
-	}
-	opts := mq.TopicOptions{Queues: int(queues)}
-	for _, t := range stats.Topics {
-		if t.Name == topic {
-			opts.MaxAge = t.MaxAge
-		}
-	}
-	return s.broker.CreateTopic(s.ctx, topic, opts)
+	return s.broker.CreateTopic(s.ctx, topic, mq.TopicOptions{Queues: int(queues)})
 }
 
 func handleDeleteTopic(c *conn, r *request) (*frame.Command, error) {

@@ -1,8 +1,8 @@
 package api
 
 import (
+	"cmp"
 	"context"
-	"errors"
 	"slices"
 	"strconv"
 	"strings"
@@ -177,13 +177,9 @@ type TopicChange struct {
 }
 
 func (s *Service) putTopic(ctx context.Context, in TopicChange) (TopicDetail, error) {
-	old, err := s.b.TopicOptions(ctx, in.Topic)
-	if err != nil && !errors.Is(err, mq.ErrNotFound) {
-		return TopicDetail{}, err
-	}
-	opts := mq.TopicOptions{Queues: in.Queues, MaxAge: old.MaxAge}
+	opts := mq.TopicOptions{Queues: in.Queues}
 	if in.MaxAge != nil {
-		opts.MaxAge = time.Duration(*in.MaxAge)
+		opts.MaxAge = cmp.Or(time.Duration(*in.MaxAge), -1) // A zero that is given removes the limit.
 	}
 	if err := s.b.CreateTopic(ctx, in.Topic, opts); err != nil {
 		return TopicDetail{}, err

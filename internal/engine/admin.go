@@ -64,7 +64,7 @@ func (e *Engine) retire(ctx context.Context, change func(*commit) error) error {
 }
 
 // CreateTopic creates a topic, or sets the options of one that exists. With 0
-// queues, it has the default or keeps its own.
+// for either, it has the default or keeps its own. A negative maxAge is none.
 func (e *Engine) CreateTopic(ctx context.Context, name string, queues int, maxAge time.Duration) error {
 	return e.reconfigure(ctx, func(c *commit) error {
 		if queues == 0 {
@@ -80,7 +80,7 @@ func (e *Engine) CreateTopic(ctx context.Context, name string, queues int, maxAg
 		if queues < len(tp.next) {
 			return errs.New(errs.Invalid, "Queues is %d, but topic %q already has %d", queues, name, len(tp.next))
 		}
-		e.shared.locked(func() { tp.next, tp.maxAge = store.Padded(tp.next, queues), maxAge })
+		e.shared.locked(func() { tp.next, tp.maxAge = store.Padded(tp.next, queues), max(cmp.Or(maxAge, tp.maxAge), 0) })
 		e.catalog.changed.add(tp)
 		if maxAge > 0 {
 			c.firstAged = 0

@@ -257,6 +257,19 @@ func runPinnedTraffic(r *rig, traffic int64, size func(*rand.Rand) int, afterRou
 	return live
 }
 
+func TestCreateTopicLeavesMaxAgeAtZeroAndClearsItWhenNegative(t *testing.T) {
+	inBubble(t, mq.Options{}, func(t *testing.T, r *rig) {
+		for _, step := range []struct{ given, want time.Duration }{{-1, 0}, {time.Hour, time.Hour}, {0, time.Hour}, {-time.Hour, 0}, {0, 0}} {
+			require.NoError(t, r.CreateTopic(t.Context(), "t", mq.TopicOptions{MaxAge: step.given}))
+			r.reopen()
+			require.Equal(t, step.want, r.countsOf("t").MaxAge, "after %v", step.given)
+			r.sendText("t", "a")
+			time.Sleep(2 * time.Hour)
+			require.Equal(t, step.want > 0, len(r.bodies("t")) == 0, "after %v", step.given)
+		}
+	})
+}
+
 func TestMaxAgeSparesYoungMessagesBeforeOlderImports(t *testing.T) {
 	inBubble(t, mq.Options{}, func(t *testing.T, r *rig) {
 		require.NoError(t, r.CreateTopic(t.Context(), "t", mq.TopicOptions{MaxAge: 24 * time.Hour}))

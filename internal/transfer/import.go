@@ -84,7 +84,7 @@ func Import(ctx context.Context, b *mq.Broker, files []commitlog.File, observer 
 		observer: observer, stop: ctx.Err, log: b.Log(), topics: map[string]mq.TopicOptions{}, files: map[string]bool{},
 	}
 	for _, t := range stats.Topics {
-		im.topics[t.Name] = mq.TopicOptions{Queues: t.Queues, MaxAge: t.MaxAge}
+		im.topics[t.Name] = mq.TopicOptions{Queues: t.Queues}
 	}
 	im.checkPlacements()
 	var config commitlog.Config
