@@ -148,6 +148,20 @@ func ExampleProducer_SendOneway() {
 	// Output: tea
 }
 
+func ExampleProducer_SendOneway_lost() {
+	broker, producer, remove := openTemp(mq.Options{Logger: slog.New(slog.DiscardHandler)})
+	defer remove()
+
+	ctx, missing := context.Background(), int32(99)
+	fmt.Println(producer.SendOneway(ctx, mq.Message{Topic: "orders", Queue: &missing, Body: []byte("tea")}))
+	fmt.Println(broker.Flush(ctx))
+	fmt.Println(broker.Flush(ctx))
+	// Output:
+	// <nil>
+	// mq: invalid: queue is 99, but topic "orders" has 4 queues (one-way sends lost: 1, as to topic "orders")
+	// <nil>
+}
+
 func ExampleProducer_SendBatch() {
 	_, producer, remove := openTemp(mq.Options{})
 	defer remove()

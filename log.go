@@ -80,6 +80,7 @@ func (l *Log) encode(e *Entry) (record.Record, error) {
 }
 
 // Append stores entries consecutively, all or none, and returns once they are on disk.
+// With none, it waits for a commit as [Broker.Flush] does, but reports no lost one-way send.
 func (l *Log) Append(ctx context.Context, entries ...Entry) ([]SendResult, error) {
 	drafts, err := l.drafts(entries)
 	if err == nil {
@@ -92,7 +93,7 @@ func (l *Log) Append(ctx context.Context, entries ...Entry) ([]SendResult, error
 }
 
 // AppendAsync is to Append as SendAsync is to Send. The calls on one Log are
-// stored, and called back, in order.
+// stored, and called back, in order. With a nil done, they are one-way sends.
 func (l *Log) AppendAsync(ctx context.Context, entries []Entry, done func([]SendResult, error)) error {
 	drafts, err := l.drafts(entries)
 	if err == nil {
@@ -119,7 +120,7 @@ func (a *appending) Ended(err error) {
 	case a.done != nil:
 		a.log.callbacks.add(appendOutcome{a.done, nil, err})
 	case err != nil && len(a.drafts) > 0:
-		a.log.b.loseOneway(len(a.drafts), a.drafts[0].Topic, err)
+		a.log.b.loseOneway(nil, len(a.drafts), a.drafts[0].Topic, err)
 	}
 }
 

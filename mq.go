@@ -119,8 +119,9 @@ type Broker struct {
 	// closers stop what serves the broker, before the file is released.
 	closers attach.Closers
 
-	onewayLost, traceLost atomic.Int64
-	observer              atomic.Pointer[testhook.Observer]
+	oneway    onewayLosses
+	traceLost atomic.Int64
+	observer  atomic.Pointer[testhook.Observer]
 }
 
 func init() {
@@ -179,13 +180,18 @@ func openWhenFree(path string, wait time.Duration, opts engine.Options) (*engine
 func (b *Broker) Err() error { return b.engine.Err() }
 
 // Flush returns once every send and ack so far has had its commit. It does not
-// wait for the callbacks of SendAsync, and does not report a send that was refused,
-// as at MaxBytes: SendAsync tells its callback, and Stats.OnewayLost counts the others.
+// wait for the callbacks of SendAsync, which get their own sends' errors.
+//
+// If one-way sends have been lost, its error counts them and wraps a cause, such as
+// ErrFull. Each loss is reported once, by Flush, Close or its producer's Close.
 func (b *Broker) Flush(ctx context.Context) error {
 	if b.opts.ReadOnly {
 		return nil
 	}
-	return b.engine.Flush(ctx)
+	if err := b.engine.Flush(ctx); err != nil {
+		return err
+	}
+	return b.oneway.reportAll()
 }
 
 // Shutdown stops deliveries, waits for running handlers and for the functions of
@@ -201,9 +207,10 @@ func (b *Broker) Shutdown(ctx context.Context) error {
 
 // Close cancels handlers' contexts, stores all that was accepted, and releases
 // unfinished deliveries without spending an attempt. It waits for none of your
-// code, and may be called again.
+// code, and may be called again. It reports lost one-way sends, as Flush does.
 func (b *Broker) Close() error {
 	b.closers.Run()
 	b.cancel()
-	return b.engine.Close()
+	err := b.engine.Close()
+	return errors.Join(err, b.oneway.reportAll())
 }

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"log/slog"
 	"maps"
 	"math"
 	"slices"
@@ -43,9 +42,14 @@ type ProducerOptions struct {
 	// Check resolves this Group's open half messages, one at a time. If a call takes
 	// more than a second, the next half is checked beside it.
 	Check TxFunc
-	// CheckInterval is the time from storing or checking a half to its next check.
+	// CheckInterval is the time from storing a half to its first check. Each check
+	// without an answer makes the next wait that much longer, until it is an hour.
 	// The default is 30 seconds.
 	CheckInterval time.Duration
+	// MaxChecks has Check work as in RocketMQ, where it is 15: the wait stays at
+	// CheckInterval, and after this many checks without an answer the message goes to
+	// TRANS_CHECK_MAX_TIME_TOPIC, undelivered. By default, checks go on until there is an answer.
+	MaxChecks int
 
 	// Trace records each send in RMQ_SYS_TRACE_TOPIC. A record that would have to
 	// wait, or that finds no room, is dropped and counted in Stats.TraceLost.
@@ -74,6 +78,7 @@ func (o *ProducerOptions) fill(broker *Options) error {
 		option("CompressOver", &o.CompressOver, 4096, math.MaxInt),
 		option("CompressionLevel", &o.CompressionLevel, 5, maxLevel),
 		option("CheckInterval", &o.CheckInterval, 30*time.Second, math.MaxInt64),
+		option("MaxChecks", &o.MaxChecks, 0, math.MaxInt),
 	)
 }
 
@@ -152,19 +157,21 @@ func (b *Broker) NewProducer(opts ProducerOptions) (*Producer, error) {
 	p.callbacks.guard = b.guard
 	p.life, p.cancel = context.WithCancel(b.life)
 	if opts.Check != nil {
-		go p.checkHalves(b.engine.Halves().NewChecker(opts.Group, opts.CheckInterval))
+		go p.checkHalves(b.engine.Halves().NewChecker(opts.Group, opts.CheckInterval, opts.MaxChecks))
 	}
 	return p, nil
 }
 
-// Close refuses further sends, and returns once the accepted ones are on disk.
+// Close refuses further sends, and returns once the accepted ones have had their commit.
+// It reports this producer's lost one-way sends, as [Broker.Flush] does.
 func (p *Producer) Close() error {
 	p.cancel()
-	if err := p.b.Flush(context.Background()); !errors.Is(err, ErrClosed) {
-		return err
+	err := p.b.engine.Flush(context.Background())
+	if errors.Is(err, ErrClosed) {
+		<-p.b.engine.Stopped()
+		err = nil
 	}
-	<-p.b.engine.Stopped()
-	return nil
+	return errors.Join(err, p.b.oneway.reportOf(p))
 }
 
 // sending is the messages of one call on their way to the writer.
@@ -253,16 +260,12 @@ func (p *Producer) SendAsync(ctx context.Context, m Message, done func(SendResul
 	return nil
 }
 
-// SendOneway is SendAsync with no callback: nil means only that the message was
-// accepted. A later failure is logged, and counted in Stats.OnewayLost.
-func (p *Producer) SendOneway(ctx context.Context, m Message) error { return p.SendAsync(ctx, m, nil) }
-
 // Ended queues the callback of SendAsync.
 func (s *sending) Ended(err error) {
 	defer s.recycle()
 	p, d := s.producer, &s.request.Drafts[0]
 	if s.done == nil && err != nil {
-		p.b.loseOneway(1, d.Topic, err)
+		p.b.loseOneway(p, 1, d.Topic, err)
 	}
 	if s.done == nil && len(s.hooked) == 0 {
 		return
@@ -272,11 +275,6 @@ func (s *sending) Ended(err error) {
 		outcome.hooked = s.hooked[0]
 	}
 	p.callbacks.add(outcome)
-}
-
-func (b *Broker) loseOneway(messages int, topic string, err error) {
-	b.onewayLost.Add(int64(messages))
-	b.guard.logLater(slog.LevelError, "a one-way send failed", slog.String("topic", topic), slog.Any("error", err))
 }
 
 // sendOutcome is all that a callback of SendAsync holds while it waits.

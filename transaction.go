@@ -23,8 +23,7 @@ type TxFunc func(ctx context.Context, half Record) (commit bool, err error)
 //
 // If local returns an error or panics, or the process dies, the half stays open
 // for the Check of any open producer of that Group, and the error comes with
-// the half's SendResult. After 15 checks without an answer the message goes to
-// TRANS_CHECK_MAX_TIME_TOPIC.
+// the half's SendResult. It is checked, ever less often, until there is an answer.
 //
 // Shutdown waits for it as for a handler.
 //
@@ -99,7 +98,7 @@ func (p *Producer) checkHalves(checker *engine.Checker) {
 		half, err := checker.Next(p.life)
 		if err == nil {
 			outcome := make(chan error, 1)
-			go p.check(half, outcome)
+			go p.check(checker, half, outcome)
 			err = awaitOutcome(p.life, outcome, checkPatience)
 		}
 		if errors.Is(err, ErrFull) {
@@ -128,7 +127,7 @@ func awaitOutcome(ctx context.Context, outcome <-chan error, patience time.Durat
 }
 
 // check asks Check about one half, stores the answer, and reports how storing it went.
-func (p *Producer) check(half engine.DueHalf, outcome chan<- error) {
+func (p *Producer) check(checker *engine.Checker, half engine.DueHalf, outcome chan<- error) {
 	var deliver bool
 	p.b.guard.run("Check", func() (err error) {
 		if half.Record != nil { // Resolving a damaged half sets it aside.
@@ -142,7 +141,11 @@ func (p *Producer) check(half engine.DueHalf, outcome chan<- error) {
 		case unknown == nil:
 			_, err = halves.Resolve(context.Background(), half.Offset, deliver)
 		case p.life.Err() == nil: // A check that Close cut short does not count.
-			err = halves.CountUnknown(context.Background(), half.Offset)
+			err = checker.CountUnknown(context.Background(), half.Offset)
+			if p.opts.MaxChecks == 0 { // Otherwise the half ends up where it can be seen.
+				p.b.guard.logLater(slog.LevelWarn, "Check has no answer, so a half message stays open",
+					slog.String("group", p.opts.Group), slog.Int64("offset", half.Offset), slog.Any("error", unknown))
+			}
 		}
 		halves.Release(half.Offset)
 		outcome <- err

@@ -227,6 +227,20 @@ func TestCheckBackWaitsForAProducer(t *testing.T) {
 	})
 }
 
+func TestFifteenUnansweredChecksGiveUpOnAHalf(t *testing.T) {
+	simulate(t, remoting.Options{CheckInterval: time.Second}, func(r *rig) {
+		c := r.dial()
+		end, start := c.half("x"), time.Now()
+		for range 15 {
+			<-c.asked
+			c.ok(endTransaction, with(end, "commitOrRollback", 0), "")
+		}
+		synctest.Wait()
+		assert.Equal(r, 15*time.Second, time.Since(start))
+		assert.Equal(r, []string{"x"}, r.stored("TRANS_CHECK_MAX_TIME_TOPIC"))
+	})
+}
+
 func TestReply(t *testing.T) {
 	simulate(t, none, func(r *rig) {
 		const topic = "DefaultCluster_REPLY_TOPIC"

@@ -21,7 +21,7 @@ const (
 
 const (
 	checkTimeout = 3 * time.Second
-	// The store gives up on a half after maxChecks.
+	// RocketMQ gives up on a half after maxChecks.
 	maxChecks = 15
 )
 
@@ -62,7 +62,7 @@ func (s *Server) joinChecks(group string) (err error) {
 	if s.checks.groups[group] == nil {
 		k := &checker{}
 		k.producer, err = s.broker.NewProducer(mq.ProducerOptions{
-			Group: storedGroup(group), CheckInterval: s.opts.CheckInterval,
+			Group: storedGroup(group), CheckInterval: s.opts.CheckInterval, MaxChecks: maxChecks,
 			Check: func(ctx context.Context, half mq.Record) (bool, error) { return s.check(ctx, group, half) },
 		})
 		s.checks.groups[group] = k

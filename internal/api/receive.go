@@ -87,7 +87,8 @@ func (s *Service) await(ctx context.Context, consumer *mq.Consumer, in Receiving
 			return batch, err
 		}
 		// A commit also moves delays that are due into their topics.
-		if err := s.b.Flush(ctx); err != nil && !errors.Is(err, mq.ErrFull) {
+		// Flush would use up the report of the application's lost one-way sends.
+		if _, err := s.b.Log().Append(ctx); err != nil && !errors.Is(err, mq.ErrFull) {
 			return nil, err
 		}
 		if ready, err := attach.HasReady(ctx, consumer); !ready {

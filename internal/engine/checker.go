@@ -12,16 +12,20 @@ import (
 	"github.com/mq/mq/internal/store"
 )
 
-// Checker finds the halves of one producer group that have gone unchecked for an interval.
+// longestCheckWait is as far as unanswered checks lengthen the wait for the next.
+const longestCheckWait = time.Hour
+
+// Checker finds the halves of one producer group whose Wait.Due lies an interval back.
 type Checker struct {
-	halves   Halves
-	owner    int64
-	interval time.Duration
+	halves    Halves
+	owner     int64
+	interval  time.Duration
+	maxChecks int // 0 for no limit
 }
 
 // NewChecker returns one. Close must follow.
-func (h Halves) NewChecker(producerGroup string, interval time.Duration) *Checker {
-	c := &Checker{h, halfOwner(producerGroup), interval}
+func (h Halves) NewChecker(producerGroup string, interval time.Duration, maxChecks int) *Checker {
+	c := &Checker{h, halfOwner(producerGroup), interval, maxChecks}
 	h.locked(func() { h.claims.checkers[c] = struct{}{} })
 	return c
 }
@@ -60,7 +64,30 @@ func (c *Checker) Next(ctx context.Context) (DueHalf, error) {
 	return DueHalf{}, ctx.Err()
 }
 
-// candidate is the unclaimed half that has waited longest, and what would change that.
+// CountUnknown notes a check that gave no answer.
+func (c *Checker) CountUnknown(ctx context.Context, offset int64) error {
+	return c.halves.ifOpen(ctx, offset, func(commit *commit, w store.Wait) {
+		checks := w.Checks + 1
+		if c.maxChecks > 0 && checks >= c.maxChecks {
+			abandonHalf(commit, w, checks)
+			return
+		}
+		commit.DeleteWait(w)
+		w.Checks, w.Due = checks, commit.head.Time+c.backoff(checks).Milliseconds()
+		commit.PutWait(w)
+	})
+}
+
+// backoff returns how much longer than the interval a half waits after some unanswered checks.
+func (c *Checker) backoff(checks int) time.Duration {
+	if c.maxChecks > 0 || c.interval >= longestCheckWait {
+		return 0
+	}
+	intervals := min(time.Duration(checks), longestCheckWait/c.interval) // This keeps the product from overflowing.
+	return min(intervals*c.interval, longestCheckWait-c.interval)
+}
+
+// candidate is the unclaimed half that is due first, and what would change that.
 type candidate struct {
 	offset, since int64
 	due           int64 // It is clock.Never if there is no such half.

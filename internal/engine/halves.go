@@ -8,9 +8,6 @@ import (
 	"github.com/mq/mq/internal/store"
 )
 
-// maxChecks unknown answers send a half to record.AbandonedTopic.
-const maxChecks = 15
-
 // halfOwner is a producer group's part of the due index, above all ids.
 func halfOwner(group string) int64 { return int64(hash64([]byte(group))>>2 | 1<<62) }
 
@@ -83,21 +80,14 @@ func (h Halves) Resolve(ctx context.Context, offset int64, deliver bool) (*Draft
 	return delivered, nil
 }
 
-// CountUnknown notes a check that gave no answer.
-func (h Halves) CountUnknown(ctx context.Context, offset int64) error {
-	return h.ifOpen(ctx, offset, func(c *commit, w store.Wait) {
-		if w.Checks+1 < maxChecks {
-			c.DeleteWait(w)
-			w.Checks, w.Due = w.Checks+1, c.head.Time
-			c.PutWait(w)
-			return
-		}
-		d, ok := endWait(c, w)
-		if ok {
-			properties := record.WithProperty(withDestination(&d), record.PropChecks, strconv.Itoa(maxChecks))
-			abandoned := copyOf(d.Record.CopyTo(record.AbandonedTopic, properties))
-			abandoned.Record.SetQueueID(0)
-			appendCopy(c, &abandoned)
-		}
-	})
+// abandonHalf moves a half that some checks have not resolved to record.AbandonedTopic.
+func abandonHalf(c *commit, w store.Wait, checks int) {
+	d, ok := endWait(c, w)
+	if !ok {
+		return
+	}
+	properties := record.WithProperty(withDestination(&d), record.PropChecks, strconv.Itoa(checks))
+	abandoned := copyOf(d.Record.CopyTo(record.AbandonedTopic, properties))
+	abandoned.Record.SetQueueID(0)
+	appendCopy(c, &abandoned)
 }

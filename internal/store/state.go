@@ -123,7 +123,7 @@ const (
 type Wait struct {
 	Offset  int64
 	Owner   int64
-	Due     int64 // For a half, it is when that was stored or last checked.
+	Due     int64 // For a half, the interval to its next check counts from then.
 	TopicID int64
 	Checks  int
 	Dedup   Digest // A half keeps it for when it is delivered.

@@ -124,6 +124,12 @@ func numerals(n int) []string {
 // sendMany sends n numbered messages to "t", or wherever shape puts them, in few commits.
 func (r *rig) sendMany(n int, shape func(int, *mq.Message)) {
 	r.t.Helper()
+	require.NoError(r.t, r.offerMany(n, shape))
+}
+
+// offerMany is sendMany for messages that may be lost. It returns what Flush says.
+func (r *rig) offerMany(n int, shape func(int, *mq.Message)) error {
+	r.t.Helper()
 	for i := range n {
 		m := mq.Message{Topic: "t", Body: []byte(strconv.Itoa(i))}
 		if shape != nil {
@@ -133,7 +139,7 @@ func (r *rig) sendMany(n int, shape func(int, *mq.Message)) {
 			require.NoError(r.t, err)
 		}
 	}
-	require.NoError(r.t, r.Flush(context.Background()))
+	return r.Flush(context.Background())
 }
 
 func textsOf(records []mq.Record) (bodies []string) {

@@ -138,7 +138,7 @@ func (h callingHandler) Handle(context.Context, slog.Record) error {
 func TestALoggerThatDoesNotReturnHoldsUpNothing(t *testing.T) {
 	withEachMisdeed(t, allMisdeeds, func(t *testing.T, misbehave func()) {
 		r := newRig(t, mq.Options{UnsafeNoSync: true, Logger: slog.New(callingHandler{slog.DiscardHandler, misbehave})})
-		r.sendMany(3, func(_ int, m *mq.Message) { m.Queue = queueNumber(99) })
+		require.ErrorIs(t, r.offerMany(3, func(_ int, m *mq.Message) { m.Queue = queueNumber(99) }), mq.ErrInvalid)
 		require.EqualValues(t, 3, r.stats().OnewayLost)
 
 		var calls atomic.Int32
@@ -242,13 +242,14 @@ func TestTracingWaitsForNothingAndCountsWhatItDrops(t *testing.T) {
 		require.NoError(t, r.expect(c, "a", 1).Ack())
 		require.EqualValues(t, 2, r.stats().TraceLost)
 		resume()
+		require.ErrorIs(t, r.Flush(t.Context()), mq.ErrInvalid)
 	})
 }
 
 func TestATraceRecordThatFindsNoRoomIsCounted(t *testing.T) {
 	inBubble(t, mq.Options{MaxBytes: 256 << 10}, func(t *testing.T, r *rig) {
 		c := r.worker(mq.ConsumerOptions{Trace: true})
-		r.sendMany(3000, nil)
+		require.ErrorIs(t, r.offerMany(3000, nil), mq.ErrFull)
 		lost := r.stats().OnewayLost
 		r.sendUntilFull("t", 0, 1)
 		r.expect(c, "0", 1)

@@ -271,7 +271,7 @@ func TestDropOldestCountsOnTheRoomOfRetriesToo(t *testing.T) {
 
 func TestOnewayLostCountsWhatNoCallbackWasToldOf(t *testing.T) {
 	inBubble(t, mq.Options{MaxBytes: 256 << 10}, func(t *testing.T, r *rig) {
-		r.sendMany(1000, func(n int, m *mq.Message) { *m = numbered("t", n, 1000) })
+		require.ErrorIs(t, r.offerMany(1000, func(n int, m *mq.Message) { *m = numbered("t", n, 1000) }), mq.ErrFull)
 		lost := r.stats().OnewayLost
 		require.Positive(t, lost)
 		require.EqualValues(t, 1000, lost+r.countsOf("t").Messages)
@@ -283,5 +283,6 @@ func TestOnewayLostCountsWhatNoCallbackWasToldOf(t *testing.T) {
 		require.NoError(t, r.Log().AppendAsync(t.Context(), []mq.Entry{entryFor(m), entryFor(m)}, nil))
 		synctest.Wait()
 		require.Equal(t, lost+2, r.stats().OnewayLost)
+		require.ErrorContains(t, r.Flush(t.Context()), "lost: 2,")
 	})
 }

@@ -128,11 +128,11 @@ func TestEachCheckIsNumberedAcrossRestarts(t *testing.T) {
 		}
 		opts := mq.ProducerOptions{Group: "p", Check: decide, CheckInterval: time.Minute}
 		require.ErrorIs(t, errorOnly(r.producer(opts).SendInTransaction(t.Context(), textMessage("a"), decide)), assert.AnError)
-		time.Sleep(2 * time.Minute)
+		time.Sleep((1 + 2) * time.Minute)
 		synctest.Wait()
 		r.reopen()
 		r.producer(opts)
-		time.Sleep(time.Minute)
+		time.Sleep(3 * time.Minute)
 		synctest.Wait()
 		require.Equal(t, []string{"", "1", "2", "3"}, numbers)
 		require.Equal(t, []string{"a"}, r.bodies("t"))

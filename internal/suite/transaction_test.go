@@ -99,7 +99,52 @@ func TestCheckNeverRunsBesideTheLocalFunction(t *testing.T) {
 	})
 }
 
-func TestFifteenUnknownsThatWereReallyAskedAbandonAHalf(t *testing.T) {
+func TestAHalfIsCheckedEverLessOftenUntilThereIsAnAnswer(t *testing.T) {
+	var log loggedText
+	inBubble(t, mq.Options{Logger: log.logger()}, func(t *testing.T, r *rig) {
+		r.leaveHalf(textMessage("a"))
+		var waits notes[time.Duration]
+		last, mended := time.Now(), time.Now().Add(100*time.Hour)
+		for range 11 {
+			r.reopen()
+			r.producer(mq.ProducerOptions{Group: "p", Check: func(context.Context, mq.Record) (bool, error) {
+				waits.add(time.Since(last))
+				last = time.Now()
+				if last.Before(mended) {
+					return false, assert.AnError
+				}
+				return true, nil
+			}})
+			time.Sleep(10*time.Hour + time.Second)
+			synctest.Wait()
+		}
+		require.Equal(t, []string{"a"}, r.bodies("t"))
+		require.Len(t, r.stats().Topics, 1, "nothing was given up")
+		for i, wait := range waits.take() {
+			require.Equal(t, min(time.Duration(i+1)*30*time.Second, time.Hour), wait, "before check %d", i+1)
+		}
+		require.Contains(t, log.String(), assert.AnError.Error())
+	})
+}
+
+func TestAHalfWithoutAnAnswerHoldsUpNoOther(t *testing.T) {
+	inBubble(t, mq.Options{}, func(t *testing.T, r *rig) {
+		r.leaveHalf(textMessage("unknown"))
+		r.producer(mq.ProducerOptions{Group: "p", Check: func(_ context.Context, half mq.Record) (bool, error) {
+			if string(half.Body) == "unknown" {
+				return false, assert.AnError
+			}
+			return true, nil
+		}})
+		time.Sleep(100 * time.Hour)
+		sent := time.Now()
+		r.leaveHalf(textMessage("a"))
+		r.receive(r.worker(mq.ConsumerOptions{}))
+		require.Equal(t, 30*time.Second, time.Since(sent))
+	})
+}
+
+func TestMaxChecksUnknownsThatWereReallyAskedAbandonAHalf(t *testing.T) {
 	inBubble(t, mq.Options{}, func(t *testing.T, r *rig) {
 		sent := r.leaveHalf(mq.Message{Topic: "t", Body: []byte("a")})
 		time.Sleep(1000 * time.Hour) // nobody to ask
@@ -111,7 +156,7 @@ func TestFifteenUnknownsThatWereReallyAskedAbandonAHalf(t *testing.T) {
 		var checks atomic.Int32
 		for range 10 {
 			r.reopen()
-			r.producer(mq.ProducerOptions{Group: "p", Check: func(context.Context, mq.Record) (bool, error) {
+			r.producer(mq.ProducerOptions{Group: "p", MaxChecks: 15, Check: func(context.Context, mq.Record) (bool, error) {
 				checks.Add(1)
 				return true, assert.AnError
 			}})

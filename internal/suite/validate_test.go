@@ -194,6 +194,7 @@ func TestBadProducerOptionsFailAtOnce(t *testing.T) {
 		"Level is 10, the limit is 9":          {CompressionLevel: 10},
 		"Level is 23, the limit is 22":         {CompressionLevel: 23, Compression: mq.Zstd},
 		"Check needs a Group":                  {Check: check},
+		"MaxChecks is -1":                      {MaxChecks: -1},
 		"CheckInterval is -1s":                 {CheckInterval: -time.Second},
 		`topic "a b"`:                          {TraceTopic: "a b"},
 	} {
