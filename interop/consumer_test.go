@@ -3,8 +3,10 @@
 package interop
 
 import (
+	"bytes"
 	"context"
 	"fmt"
+	"log/slog"
 	"strings"
 	"testing"
 	"time"
@@ -216,4 +218,38 @@ func retryToDeadLetter(t *testing.T) {
 	require.NoError(t, err)
 	m := receive(t, l.got)
 	assert.Equal(t, []any{int32(0), topic, sent.MsgID}, []any{m.ReconsumeTimes, m.Topic, m.MsgId})
+}
+
+func differentFilters(t *testing.T) {
+	refused := make(chan struct{}, 1000)
+	r := newRig(t, remoting.Options{Logger: slog.New(slog.NewTextHandler(onConflict(refused), &slog.HandlerOptions{Level: slog.LevelDebug}))})
+	tag := func(expression string) subscription {
+		return subscription{selector: consumer.MessageSelector{Type: consumer.TAG, Expression: expression}}
+	}
+	all := r.listen(tag("paid || refunded"))
+	paid := r.listen(tag("paid"))
+	p := r.producer()
+	var sent []string
+	for i := range 8 {
+		sent = append(sent, fmt.Sprint(i))
+		r.send(p, message(sent[i]).WithTag("refunded"))
+	}
+	for range 8 {
+		receive(t, refused)
+	}
+	assert.Empty(t, all.got)
+
+	require.NoError(t, paid.Shutdown())
+	assert.ElementsMatch(t, sent, all.bodies(t, len(sent)))
+	r.idle(group)
+}
+
+// onConflict is a log that signals each pull that is refused for its group's filters.
+type onConflict chan struct{}
+
+func (c onConflict) Write(line []byte) (int, error) {
+	if bytes.Contains(line, []byte("code=11")) && bytes.Contains(line, []byte("different filters")) {
+		c <- struct{}{}
+	}
+	return len(line), nil
 }

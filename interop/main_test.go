@@ -46,6 +46,8 @@ func TestGoClient(t *testing.T) {
 		"push":                push,
 		"compression":         compression,
 		"filters":             filters,
+		"different filters":   differentFilters,
+		"TLS":                 overTLS,
 		"pull":                pull,
 		"poll":                poll,
 		"orderly":             orderly,

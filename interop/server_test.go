@@ -202,3 +202,12 @@ func pollAcrossARestart(t *testing.T) {
 	up("after")
 	expect("after")
 }
+
+func overTLS(t *testing.T) {
+	for _, required := range []bool{true, false} {
+		r := newRig(t, remoting.Options{RequireTLS: required})
+		sent := r.sendNumbered(r.producer(producer.WithTls(true)), "m", 8)
+		assert.ElementsMatch(t, sent, r.listen(subscription{}, consumer.WithTls(required)).bodies(t, len(sent)))
+		r.idle(group)
+	}
+}

@@ -2,6 +2,7 @@ package mqtest_test
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"log"
@@ -194,6 +195,20 @@ func ExampleStopServing() {
 	// Output:
 	// false
 	// true
+}
+
+func ExampleClientTLS() {
+	asTest(func(t testing.TB) {
+		addr := mqtest.ServeWith(t, mqtest.New(t), remoting.Options{RequireTLS: true})
+
+		socket, err := tls.Dial("tcp", addr, mqtest.ClientTLS(t))
+		if err != nil {
+			log.Fatal(err)
+		}
+		defer socket.Close()
+		fmt.Println(socket.ConnectionState().PeerCertificates[0].Subject)
+	})
+	// Output: CN=mqtest
 }
 
 // asTest lends an example the parts of a *testing.T that mqtest uses.

@@ -2,7 +2,7 @@
 // syncs, removed when the test ends. Its functions work alike for the Broker's
 // own producers and consumers and for RocketMQ clients.
 //
-//   - Set up with [New], [Seed], [StrictTopics] and [Serve].
+//   - Set up with [New], [Seed], [StrictTopics], [Serve] and [ClientTLS].
 //   - Move the clock with [Advance], and see what is not due yet with [Waiting].
 //   - Cause faults with [FailSends], [FailRequests] and [StopServing].
 //   - Wait with [WaitIdle], [WaitSent] and [WaitDeliveries].

@@ -2,6 +2,7 @@ package mqtest
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"runtime/debug"
 	"sync"
@@ -13,14 +14,15 @@ import (
 )
 
 // Serve serves b on a loopback port until the test ends, and returns the
-// address to give a RocketMQ client as its name server. Inside a synctest
-// bubble it fails the test.
+// address to give a RocketMQ client as its name server. It serves plain and TLS
+// clients alike; see [ClientTLS]. Inside a synctest bubble it fails the test.
 func Serve(t testing.TB, b *mq.Broker) (addr string) {
 	t.Helper()
 	return ServeWith(t, b, remoting.Options{})
 }
 
-// ServeWith is [Serve] with options, such as credentials. Their Now is replaced by the broker's clock.
+// ServeWith is [Serve] with options, such as credentials or RequireTLS. Their Now is
+// replaced by the broker's clock, and a nil TLS by one with this package's certificate.
 func ServeWith(t testing.TB, b *mq.Broker, opts remoting.Options) (addr string) {
 	t.Helper()
 	check(t, "Serve", refuseBubble())
@@ -43,7 +45,7 @@ func refuseBubble() error {
 func serveAt(t testing.TB, b *mq.Broker, addr string, own remoting.Options) string {
 	t.Helper()
 	s, opts := stateOf(b), own
-	opts.Now = testhook.Of(b).Now
+	opts.Now, opts.TLS = testhook.Of(b).Now, cmp.Or(own.TLS, serverTLS())
 	opts.Inject = func(r remoting.Request) remoting.Fault { return s.inject(r, own.Inject) }
 	opts.Observe = func(e remoting.Event) {
 		s.history.observeWire(e)

@@ -1,6 +1,7 @@
 package mqtest_test
 
 import (
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"sync"
@@ -221,5 +222,18 @@ func TestFailingWaitsNameDifferentFilters(t *testing.T) {
 		func(t testing.TB) { mqtest.WaitSent(t, b, "invoices", 1, 0) },
 	} {
 		assert.Contains(t, failureOf(t, wait), `different filters: on topic "orders", "c-refunded" has "refunded" and "c-paid" has "paid"`)
+	}
+}
+
+func TestServeHasItsOwnCertificate(t *testing.T) {
+	for _, required := range []bool{false, true} {
+		b := mqtest.New(t)
+		addr := mqtest.ServeWith(t, b, remoting.Options{RequireTLS: required})
+		mqtest.StopServing(t, b)()
+		socket, err := tls.Dial("tcp", addr, mqtest.ClientTLS(t))
+		require.NoError(t, err)
+		assert.Zero(t, (&client{t, socket}).send("orders").Code)
+		require.NoError(t, socket.Close())
+		assert.Equal(t, required, dial(t, addr).send("orders").Code != 0)
 	}
 }

@@ -1,13 +1,12 @@
 package remoting
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 
 	"github.com/mq/mq/internal/frame"
-	"github.com/mq/mq/internal/record"
 )
 
 func handleUpdateGroup(c *conn, r *request) (*frame.Command, error) {
@@ -127,45 +126,19 @@ func handleProducerConnections(c *conn, r *request) (*frame.Command, error) {
 	return jsonResponse(object{"connectionSet": connectionSet(producers)})
 }
 
-// handleProgress reports a group's offsets on one topic, or on all that it reads.
-func handleProgress(c *conn, r *request) (*frame.Command, error) {
-	group := r.text("consumerGroup")
-	stats, err := c.broker.Stats(c.ctx)
-	if err := errors.Join(r.err, err); err != nil {
-		return nil, err
-	}
-	topics := map[string]bool{}
-	for _, g := range stats.Groups {
-		if g.Group == group {
-			topics[g.Topic], topics[record.RetryPrefix+group] = true, true
+// handleAllProducers lists the connected clients of each producer group.
+func handleAllProducers(c *conn, _ *request) (*frame.Command, error) {
+	groups := map[string][]object{}
+	for _, p := range c.peers(func(who *client) bool { return len(who.producers) > 0 }) {
+		about := object{
+			"clientId": p.id, "remoteIP": "/" + p.remote.String(), "language": cmp.Or(p.language, "OTHER"),
+			"version": p.version, "lastUpdateTimestamp": p.updated.UnixMilli(),
+		}
+		for group := range p.producers {
+			groups[group] = append(groups[group], about)
 		}
 	}
-	var table offsetTable
-	for _, topic := range slices.Sorted(maps.Keys(topics)) {
-		if only := r.Fields["topic"]; only != "" && only != topic {
-			continue
-		}
-		err := c.eachQueue(topic, func(q queue, first, next int64) error {
-			offset, err := c.log.Offset(group, topic, q.ID)
-			if ignoreNotFound(err) != nil {
-				return err
-			}
-			offset = max(offset, first)
-			var at int64
-			if offset > first {
-				at, err = c.storeTime(q, offset-1)
-				if err != nil {
-					return err
-				}
-			}
-			table.add(q, fmt.Sprintf(`{"brokerOffset":%d,"consumerOffset":%d,"lastTimestamp":%d}`, next, offset, at))
-			return nil
-		})
-		if err != nil {
-			return nil, err
-		}
-	}
-	return &frame.Command{Body: fmt.Appendf(nil, `{"consumeTps":0.0,"offsetTable":{%s}}`, []byte(table))}, nil
+	return jsonResponse(object{"data": groups})
 }
 
 // addressee returns the consumer that an administrator's request is meant for.

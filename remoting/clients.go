@@ -29,6 +29,7 @@ type client struct {
 	version   int16
 	producers map[string]bool
 	consumers map[string]*member
+	updated   time.Time // when it was published
 }
 
 // memory estimates the bytes that the server holds for the client.
@@ -141,6 +142,7 @@ func (c *conn) reserveLocked(memory int64) error {
 
 // publishLocked replaces the client, and acts on the groups that it joined or left.
 func (c *conn) publishLocked(now *client) {
+	now.updated = time.Now()
 	was := c.client.Swap(now)
 	for group := range now.producers {
 		if was.producers[group] {

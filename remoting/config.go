@@ -3,10 +3,12 @@ package remoting
 import (
 	"cmp"
 	"fmt"
+	"math"
 	"strings"
 	"time"
 
 	"github.com/mq/mq"
+	"github.com/mq/mq/internal/attach"
 	"github.com/mq/mq/internal/frame"
 	"github.com/mq/mq/internal/record"
 )
@@ -36,6 +38,10 @@ func handleBrokerConfig(c *conn, _ *request) (*frame.Command, error) {
 	for level := range c.opts.levels() {
 		levels = append(levels, formatDelay(c.opts.delay(level+1)))
 	}
+	store, flush := attach.SettingsOf(c.broker), "SYNC_FLUSH"
+	if store.UnsafeNoSync {
+		flush = "ASYNC_FLUSH"
+	}
 	var body []byte
 	for _, entry := range [][2]string{
 		{"brokerClusterName", clusterName},
@@ -47,7 +53,11 @@ func handleBrokerConfig(c *conn, _ *request) (*frame.Command, error) {
 		{"listenPort", decimal(int32(c.local.Port()))},
 		{"namesrvAddr", c.local.String()},
 		{"aclEnable", fmt.Sprint(len(c.opts.Credentials) > 0)},
-		{"useTLS", "false"},
+		{"useTLS", fmt.Sprint(c.opts.TLS != nil)},
+		{"flushDiskType", flush},
+		{"fileReservedTime", decimal(int64(math.Ceil(max(store.Retention, 0).Hours())))},
+		{"maxMessageSize", decimal(int64(store.MaxMessageSize))},
+		{"recallMessageEnable", "true"},
 		{"autoCreateTopicEnable", "true"},
 		{"autoCreateSubscriptionGroup", "true"},
 		{"defaultTopicQueueNums", decimal(int32(templateQueues))},

@@ -75,14 +75,6 @@ func (c *conn) run() {
 	defer context.AfterFunc(c.stopping, func() { _ = c.socket.SetReadDeadline(time.Unix(1, 0)) })()
 
 	var writer sync.WaitGroup
-	writer.Go(func() {
-		// Any other failure leaves the reader going: a client may have sent
-		// its last offsets and left without reading the answers.
-		if err := c.out.writeTo(c.socket); errors.Is(err, errTooSlow) {
-			c.drop()
-			c.opts.Logger.Warn("connection dropped", "client", c.remote, "error", err)
-		}
-	})
 	defer func() {
 		c.hangUp()
 		c.forget()
@@ -92,12 +84,18 @@ func (c *conn) run() {
 		writer.Wait()
 	}()
 
+	stream := newStream(c)
+	err := stream.negotiate(&c.opts)
+	if err == nil {
+		writer.Go(func() { c.write(stream) })
+		err = c.read(stream.in)
+	}
 	var foreign *foreignProtocol
-	switch err := c.read(); {
+	switch {
 	case errors.As(err, &foreign):
 		c.opts.Logger.Warn("connection dropped", "client", c.remote, "error", err)
-		foreign.turnAway(c.socket)
-	case errors.Is(err, frame.ErrMalformed), errors.Is(err, frame.ErrTooLarge), errors.Is(err, errTooSlow):
+		stream.turnAway(foreign.refusal(foreign.reason))
+	case errors.Is(err, frame.ErrMalformed), errors.Is(err, frame.ErrTooLarge), errors.Is(err, errTooSlow), errors.Is(err, errHandshake):
 		c.opts.Logger.Warn("connection dropped", "client", c.remote, "error", err)
 	case !errors.Is(err, io.EOF) && c.open.Err() == nil:
 		c.opts.Logger.Debug("connection lost", "client", c.remote, "error", err)
@@ -110,8 +108,16 @@ func (c *conn) drop() {
 	c.socket.Close()
 }
 
-func (c *conn) read() error {
-	in := newInput(c.open, c.socket, &c.input)
+func (c *conn) write(to *stream) {
+	// Any other failure leaves the reader going: a client may have sent
+	// its last offsets and left without reading the answers.
+	if err := c.out.writeTo(to.writeFrames); errors.Is(err, errTooSlow) {
+		c.drop()
+		c.opts.Logger.Warn("connection dropped", "client", c.remote, "error", err)
+	}
+}
+
+func (c *conn) read(in *input) error {
 	defer in.release()
 	for {
 		if err := errors.Join(c.out.awaitRoom(c.open), c.open.Err()); err != nil {

@@ -25,6 +25,7 @@ var handlers = map[int32]handler{
 	325: withLongNames(relays.run(handleReply)),
 	36:  updates.run(handleSendBack),
 	37:  updates.run(handleEndTransaction),
+	370: updates.run(handleRecall),
 
 	11:  handlePull,
 	361: handlePull,
@@ -54,13 +55,14 @@ var handlers = map[int32]handler{
 	215: updates.run(handleDeleteTopic),
 	216: handleDeleteRoute,
 	224: query(handleTopicsOfCluster),
+	305: handleSystemTopics,
 
 	100: updates.run(handlePutKey),
 	101: handleGetKey,
 	102: updates.run(handleDeleteKey),
 
 	26:  handleBrokerConfig,
-	28:  handleRuntimeInfo,
+	28:  query(handleRuntimeInfo),
 	200: updates.run(handleUpdateGroup),
 	201: query(handleListGroups),
 	203: query(handleConsumerConnections),
@@ -71,6 +73,8 @@ var handlers = map[int32]handler{
 	300: query(handleGroupsOfTopic),
 	307: relays.run(handleRelay),
 	309: relays.run(handleConsumeNow),
+	317: query(handleAllProgress),
+	328: query(handleAllProducers),
 }
 
 const kindSend, kindPull, kindReply = 10, 11, 324

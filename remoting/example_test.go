@@ -1,6 +1,7 @@
 package remoting_test
 
 import (
+	"crypto/tls"
 	"fmt"
 	"log"
 	"net"
@@ -12,6 +13,7 @@ import (
 
 	"github.com/mq/mq"
 	"github.com/mq/mq/internal/frame"
+	"github.com/mq/mq/internal/testcert"
 	"github.com/mq/mq/remoting"
 )
 
@@ -38,6 +40,36 @@ func ExampleListen() {
 	// Clients take s.Addr() as their name server.
 	fmt.Println(netip.MustParseAddrPort(s.Addr()).Addr())
 	// Output: 127.0.0.1
+}
+
+func ExampleListen_tls() {
+	dir, err := os.MkdirTemp("", "mq")
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer os.RemoveAll(dir)
+	b, err := mq.Open(filepath.Join(dir, "orders.db"), mq.Options{})
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer b.Close()
+
+	cert, err := testcert.Loopback() // A program would call tls.LoadX509KeyPair.
+	if err != nil {
+		log.Fatal(err)
+	}
+	s, err := remoting.Listen(b, "", remoting.Options{
+		TLS:        &tls.Config{Certificates: []tls.Certificate{*cert}},
+		RequireTLS: true,
+	})
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer s.Close()
+
+	// A plain client gets code 16, "no permission".
+	fmt.Println(askForRoute(s.Addr(), "DefaultCluster"))
+	// Output: 16
 }
 
 func ExampleFault() {

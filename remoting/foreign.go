@@ -2,34 +2,30 @@ package remoting
 
 import (
 	"encoding/binary"
-	"io"
-	"net"
 	"slices"
 	"strings"
-	"time"
 )
 
-// foreignProtocol is the error of a client that speaks another protocol.
+// foreignProtocol is the error of a client that speaks a protocol which the server does not take.
 type foreignProtocol struct {
-	name string
+	reason string
 	// refusal returns the bytes that tell such a client why it is turned away.
 	refusal func(reason string) []byte
 }
 
-func (p *foreignProtocol) Error() string {
-	return "the client speaks " + p.name + ", and this server speaks only RocketMQ's remoting protocol, without TLS"
-}
+func (p *foreignProtocol) Error() string { return p.reason }
 
 // recognize returns the other protocol that starts with four bytes, or nil.
 // As a frame's length, each of them would be over the limit.
 func recognize(prefix []byte) *foreignProtocol {
+	const onlyRemoting = ", and this server speaks only RocketMQ's remoting protocol"
 	switch start := string(prefix); {
 	case strings.HasPrefix(start, "\x16\x03"):
-		return &foreignProtocol{"TLS, as gRPC clients of RocketMQ 5 also do by default", tlsAlert}
+		return &foreignProtocol{"the client speaks TLS, as gRPC clients of RocketMQ 5 also do by default, and this server has no certificate", tlsAlert}
 	case start == "PRI ":
-		return &foreignProtocol{"gRPC or other HTTP/2", http2GoAway}
+		return &foreignProtocol{"the client speaks gRPC or other HTTP/2" + onlyRemoting, http2GoAway}
 	case slices.Contains([]string{"GET ", "HEAD", "POST", "PUT "}, start):
-		return &foreignProtocol{"HTTP", httpBadRequest}
+		return &foreignProtocol{"the client speaks HTTP" + onlyRemoting, httpBadRequest}
 	}
 	return nil
 }
@@ -51,14 +47,4 @@ func http2GoAway(reason string) []byte {
 
 func httpBadRequest(reason string) []byte {
 	return []byte("HTTP/1.0 400 Bad Request\r\nContent-Type: text/plain\r\n\r\n" + reason + "\n")
-}
-
-// turnAway writes the refusal, and gives the client a second to hang up. Closing
-// with unread input would reset the connection, and might destroy the refusal.
-func (p *foreignProtocol) turnAway(socket net.Conn) {
-	_ = socket.SetDeadline(time.Now().Add(time.Second))
-	_, err := socket.Write(p.refusal(p.Error()))
-	if err == nil {
-		_, _ = io.Copy(io.Discard, socket)
-	}
 }

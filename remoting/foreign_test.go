@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/mq/mq/mqtest"
+	"github.com/mq/mq/remoting"
 )
 
 func TestOtherProtocolsAreLoggedByName(t *testing.T) {
@@ -23,8 +24,11 @@ func TestOtherProtocolsAreLoggedByName(t *testing.T) {
 }
 
 func TestOtherProtocolsAreRefusedInTheirOwnTerms(t *testing.T) {
-	addr := mqtest.Serve(t, mqtest.New(t))
-	_, err := tls.Dial("tcp", addr, nil)
+	s, err := remoting.Listen(mqtest.New(t), "", none)
+	require.NoError(t, err)
+	defer s.Close()
+	addr := s.Addr()
+	_, err = tls.Dial("tcp", addr, nil)
 	assert.ErrorContains(t, err, "remote error: tls: handshake failure")
 
 	var http2 http.Protocols

@@ -27,7 +27,7 @@ func readHeartbeat(c *conn, r *request) (*client, error) {
 	if n := max(len(beat.Producers), len(beat.Consumers)); n > maxGroups {
 		return nil, fmt.Errorf("the heartbeat names %d groups of one kind, and the limit is %d", n, maxGroups)
 	}
-	who := &client{beat.ClientID, r.Language, r.Version, map[string]bool{}, map[string]*member{}}
+	who := &client{id: beat.ClientID, language: r.Language, version: r.Version, producers: map[string]bool{}, consumers: map[string]*member{}}
 	for _, p := range beat.Producers {
 		who.producers[p.GroupName] = true
 	}

@@ -23,6 +23,7 @@ const (
 
 	// A frame up to smallFrame needs no budget, so it never waits for others.
 	smallFrame = 32 << 10
+	readBuffer = 16 << 10
 )
 
 var errTooSlow = errors.New("too slow")
@@ -33,21 +34,31 @@ type input struct {
 	open   context.Context
 	budget *budget
 
-	buffered *bufio.Reader // It calls Read.
+	buffered *bufio.Reader // It calls Read, perhaps through TLS.
 	deadline time.Time
 	held     int64 // The current frame holds this much of the budget.
 }
 
 func newInput(open context.Context, socket net.Conn, b *budget) *input {
 	in := &input{socket: socket, open: open, budget: b}
-	in.buffered = bufio.NewReaderSize(in, 16<<10)
+	in.buffered = bufio.NewReaderSize(in, readBuffer)
 	return in
+}
+
+// awaitByte returns the first byte of what comes next, and leaves it unread.
+func (in *input) awaitByte() (byte, error) {
+	in.deadline = time.Now().Add(idleTimeout)
+	first, err := in.buffered.Peek(1)
+	if err != nil {
+		return 0, err
+	}
+	in.deadline = time.Now().Add(stallTimeout)
+	return first[0], nil
 }
 
 // next returns a frame and its size. The frame holds its part of the budget until release.
 func (in *input) next() (cmd *frame.Command, size int, err error) {
-	in.deadline = time.Now().Add(idleTimeout)
-	if _, err := in.buffered.Peek(1); err != nil {
+	if _, err := in.awaitByte(); err != nil {
 		return nil, 0, err
 	}
 	cmd, size, err = in.finishFrame()
@@ -58,7 +69,6 @@ func (in *input) next() (cmd *frame.Command, size int, err error) {
 }
 
 func (in *input) finishFrame() (*frame.Command, int, error) {
-	in.deadline = time.Now().Add(stallTimeout)
 	prefix, err := in.buffered.Peek(4)
 	if err != nil {
 		return nil, 0, err

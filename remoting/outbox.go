@@ -2,13 +2,8 @@ package remoting
 
 import (
 	"context"
-	"errors"
-	"fmt"
-	"net"
-	"os"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"github.com/mq/mq/internal/frame"
 )
@@ -111,13 +106,13 @@ func (o *outbox) discard(taken *[]byte) {
 }
 
 // writeTo writes frames until the outbox is closed or a write fails.
-func (o *outbox) writeTo(socket net.Conn) (err error) {
+func (o *outbox) writeTo(write func([]byte) error) (err error) {
 	for last := false; !last; {
 		<-o.wake
 		var taken *[]byte
 		taken, last = o.take()
 		if taken != nil && err == nil {
-			err = o.write(socket, *taken)
+			err = write(*taken)
 		}
 		o.discard(taken)
 		if err != nil {
@@ -125,24 +120,4 @@ func (o *outbox) writeTo(socket net.Conn) (err error) {
 		}
 	}
 	return err
-}
-
-func (o *outbox) write(socket net.Conn, b []byte) error {
-	deadline := time.Now().Add(stallTimeout)
-	for len(b) > 0 {
-		if err := socket.SetWriteDeadline(afterPause(deadline)); err != nil {
-			return err
-		}
-		n, err := socket.Write(b)
-		switch {
-		case !errors.Is(err, os.ErrDeadlineExceeded):
-			return err
-		case !time.Now().Before(deadline):
-			return fmt.Errorf("%w: the client did not read its frames within %s", errTooSlow, stallTimeout)
-		case n == 0 && o.budget.full():
-			return fmt.Errorf("%w: the client read nothing for %s while the %d bytes for unwritten frames were in use", errTooSlow, pauseTimeout, o.budget.limit)
-		}
-		b = b[n:]
-	}
-	return nil
 }

@@ -18,6 +18,7 @@ const (
 	version     = 409
 	brokerName  = "broker-a"
 	clusterName = "DefaultCluster"
+	region      = "DefaultRegion"
 )
 
 // These are the response codes.
@@ -42,6 +43,7 @@ const (
 	codeNoGroup           = 26
 	codeNoFilterData      = 27
 	codeConsumerOffline   = 206
+	codeIllegalOperation  = 604
 )
 
 // These are the codes of the requests that a server originates.

@@ -67,10 +67,14 @@ func handleSend(c *conn, r *request) (*frame.Command, error) {
 		return nil, err
 	}
 	defer release()
+	topic, due := entry.Topic, recallableUntil(&entries[0])
 	// The store counts only its own copy, so the frame must not wait for the commit.
 	r.Body, r.Fields, r.Remark, r.Language = nil, nil, "", ""
 	err = c.sends.AppendAsync(c.ctx, entries, func(results []mq.SendResult, err error) {
 		response, err := c.stored(results, err)
+		if err == nil && !due.IsZero() {
+			response.Fields["recallHandle"] = recallHandle{topic, due, results[0].ID, results[0].CommitLogOffset}.String()
+		}
 		c.answer(r, response, err)
 	})
 	if err != nil {
@@ -208,7 +212,7 @@ func (c *conn) stored(results []mq.SendResult, err error) (*frame.Command, error
 	}
 	return &frame.Command{Fields: fields{
 		"msgId": strings.Join(ids, ","), "queueId": decimal(results[0].QueueID), "queueOffset": decimal(results[0].QueueOffset),
-		record.PropRegion: "DefaultRegion", record.PropTraceOn: "true",
+		record.PropRegion: region, record.PropTraceOn: "true",
 	}}, nil
 }
 

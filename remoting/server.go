@@ -3,13 +3,14 @@
 // unmodified RocketMQ client as its name server address.
 //
 // Such clients and the Broker's own producers and consumers see each other's
-// messages. Traffic is not encrypted. The repository's docs/rocketmq.md lists
-// what is supported and what differs from a real broker.
+// messages. Traffic is encrypted only with [Options.TLS]. The repository's
+// docs/rocketmq.md lists what is supported and what differs from a real broker.
 package remoting
 
 import (
 	"cmp"
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -34,6 +35,14 @@ type Options struct {
 	// Insecure allows an address other than loopback without Credentials.
 	// Whoever can reach it can then read, send and delete.
 	Insecure bool
+
+	// TLS lets clients encrypt their connections, and needs a certificate. As on
+	// a RocketMQ broker, plain clients are served on the same port.
+	TLS *tls.Config
+
+	// RequireTLS turns plain clients away. It needs TLS, and must be set if that
+	// requires a certificate of clients.
+	RequireTLS bool
 
 	// Advertise is where clients are told to find the broker, for a server
 	// behind a port mapping. The default is the address that each one dialled.
@@ -150,7 +159,7 @@ func (o Options) validate() error {
 	if a := o.Advertise; a.IsValid() && (a.Addr().IsUnspecified() || a.Port() == 0) {
 		return fmt.Errorf("%w: Advertise is %s, which no client can dial", mq.ErrInvalid, a)
 	}
-	return nil
+	return o.validateTLS()
 }
 
 func (o Options) allow(local *net.TCPAddr) error {
@@ -166,6 +175,7 @@ func serve(b *mq.Broker, listener net.Listener, opts Options) (*Server, error) {
 		return nil, err
 	}
 	opts.Credentials = maps.Clone(opts.Credentials)
+	opts.TLS = opts.TLS.Clone()
 	opts.DelayLevels = slices.Clone(opts.DelayLevels)
 	opts.Logger = cmp.Or(opts.Logger, slog.New(slog.DiscardHandler))
 	if opts.Now == nil {

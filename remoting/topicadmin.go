@@ -42,6 +42,14 @@ func handleTopicsOfCluster(c *conn, r *request) (*frame.Command, error) {
 	return handleListTopics(c, r)
 }
 
+// handleSystemTopics names the topics that mqadmin leaves out of an export of the user's.
+func handleSystemTopics(*conn, *request) (*frame.Command, error) {
+	return jsonResponse(object{"topicList": []string{
+		clusterName, brokerName, replyTopic, record.TemplateTopic, record.TraceTopic, record.ScheduleTopic, record.TimerTopic,
+		record.HalfTopic, record.HalfOpTopic, record.AbandonedTopic, record.SelfTestTopic, record.OffsetMovedTopic,
+	}})
+}
+
 func handleTopicConfigs(c *conn, _ *request) (*frame.Command, error) {
 	topics, err := allTopics(c)
 	if err != nil {

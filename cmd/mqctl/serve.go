@@ -1,6 +1,8 @@
 package main
 
 import (
+	"crypto/tls"
+	"crypto/x509"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -18,6 +20,7 @@ func serveCommand(a *app) *cobra.Command {
 	var opts mq.Options
 	var server remoting.Options
 	var addr, credentials string
+	var files tlsFiles
 	cmd := &cobra.Command{
 		Use:   "serve FILE",
 		Short: "Serve the store to RocketMQ clients",
@@ -25,16 +28,24 @@ func serveCommand(a *app) *cobra.Command {
 one port, until a signal comes. Give the address to a client as its name server.
 The other commands work on the file meanwhile.
 
-Traffic is not encrypted. An address other than loopback needs --credentials or
---insecure.`,
+An address other than loopback needs --credentials or --insecure. With --tls-cert
+and --tls-key, clients may use TLS on the same port; --require-tls makes them.`,
 		Example: `  mqctl serve dev.db
-  mqctl serve dev.db --listen 0.0.0.0:9876 --credentials keys.txt`,
+  mqctl serve dev.db --listen 0.0.0.0:9876 --credentials keys.txt
+  mqctl serve dev.db --tls-cert server.pem --tls-key server.key --require-tls`,
 		RunE: work(func(args []string) (err error) {
 			if credentials != "" {
 				server.Credentials, err = readCredentials(credentials)
 				if err != nil {
 					return err
 				}
+			}
+			if files != (tlsFiles{}) || server.RequireTLS {
+				server.TLS, err = files.load()
+				if err != nil {
+					return err
+				}
+				server.RequireTLS = server.RequireTLS || files.clientCA != ""
 			}
 			opts.Logger = slog.New(slog.NewTextHandler(a.err, nil))
 			server.Logger = opts.Logger
@@ -55,6 +66,10 @@ Traffic is not encrypted. An address other than loopback needs --credentials or
 	flags.StringVar(&addr, "listen", "127.0.0.1:9876", "the `address`; port 0 picks a free one")
 	flags.StringVar(&credentials, "credentials", "", "require signed requests, by the keys in this `file`: 'ACCESS SECRET' on each line")
 	flags.BoolVar(&server.Insecure, "insecure", false, "let anyone who reaches the address read, send and delete")
+	flags.StringVar(&files.cert, "tls-cert", "", "serve TLS too, with the certificate chain in this PEM `file`")
+	flags.StringVar(&files.key, "tls-key", "", "the PEM `file` of the certificate's private key")
+	flags.StringVar(&files.clientCA, "tls-client-ca", "", "require TLS, and a client certificate signed by one in this PEM `file`")
+	flags.BoolVar(&server.RequireTLS, "require-tls", false, "turn away clients that do not use TLS")
 	parsedFlag(cmd, &server.Advertise, netip.ParseAddrPort, "advertise", "ip:port", "", "where clients find the broker, behind a port mapping")
 	durationFlag(cmd, &server.CheckInterval, "check-interval", "30s", "between checks of an open transaction")
 	parsedFlag(cmd, &server.DelayLevels, func(text string) ([]time.Duration, error) {
@@ -66,6 +81,32 @@ Traffic is not encrypted. An address other than loopback needs --credentials or
 	parsedFlag(cmd, &opts.MaxMessageSize, parseMessageSize, "max-size", "size", "4MiB", "the largest body")
 	parsedFlag(cmd, &opts.MaxBytes, parseSize, "max-bytes", "size", "", "refuse sends once the file is this large")
 	return cmd
+}
+
+// tlsFiles names the PEM files of a server's TLS.
+type tlsFiles struct{ cert, key, clientCA string }
+
+func (f tlsFiles) load() (*tls.Config, error) {
+	if f.cert == "" || f.key == "" {
+		return nil, fmt.Errorf("%w: TLS needs both --tls-cert and --tls-key", mq.ErrInvalid)
+	}
+	pair, err := tls.LoadX509KeyPair(f.cert, f.key)
+	if err != nil {
+		return nil, fmt.Errorf("--tls-cert %s and --tls-key %s: %w", f.cert, f.key, err)
+	}
+	config := &tls.Config{Certificates: []tls.Certificate{pair}}
+	if f.clientCA == "" {
+		return config, nil
+	}
+	authorities, err := os.ReadFile(f.clientCA)
+	if err != nil {
+		return nil, fmt.Errorf("--tls-client-ca: %w", err)
+	}
+	config.ClientAuth, config.ClientCAs = tls.RequireAndVerifyClientCert, x509.NewCertPool()
+	if !config.ClientCAs.AppendCertsFromPEM(authorities) {
+		return nil, fmt.Errorf("--tls-client-ca: %s has no certificate in PEM form", f.clientCA)
+	}
+	return config, nil
 }
 
 // readCredentials reads keys from a file: arguments are visible to other users.
