@@ -16,6 +16,7 @@ import (
 	"github.com/mq/mq/internal/record"
 	"github.com/mq/mq/internal/timetext"
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 )
 
 // deriveArguments gives each command the check and the completion of its
@@ -86,6 +87,31 @@ func quietStats(args []string) (stats mq.Stats) {
 		stats, _ = call(&app{ctx: ctx}, args[0], reading, api.GetStats, api.None{})
 	}
 	return stats
+}
+
+// single is a flag that takes one value. A second would silently replace the first.
+type single struct {
+	pflag.Value
+	given *string
+}
+
+func (s *single) Set(text string) error {
+	if s.given != nil && *s.given != text {
+		return fmt.Errorf("it takes one value, and has been given %q", *s.given)
+	}
+	s.given = &text
+	return s.Value.Set(text)
+}
+
+func refuseRepeatedFlags(cmd *cobra.Command) {
+	cmd.Flags().VisitAll(func(flag *pflag.Flag) {
+		if _, isList := flag.Value.(pflag.SliceValue); !isList && flag.NoOptDefVal == "" {
+			flag.Value = &single{Value: flag.Value}
+		}
+	})
+	for _, c := range cmd.Commands() {
+		refuseRepeatedFlags(c)
+	}
 }
 
 // parsed is a flag whose text goes through a function.

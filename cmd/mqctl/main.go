@@ -164,6 +164,7 @@ of the path.`,
 	section("The file:", compactCommand(a), backupCommand(a), verifyCommand(a), salvageCommand(a))
 	section("RocketMQ:", serveCommand(a), dumpCommand(a), importCommand(a), exportCommand(a))
 	deriveArguments(root)
+	refuseRepeatedFlags(root)
 	return root
 }
 

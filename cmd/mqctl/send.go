@@ -49,7 +49,8 @@ and the topic if need be. Blank lines are passed over.
 
 With --json, each line is an object such as "peek --json" prints, with "body" or
 "bodyBase64", and any of "tag", "keys", "properties", "flag", "orderKey",
-"dedupKey", "uniqueKey", "delay", "deliverAt", "expireAt" and "queue".
+"dedupKey", "uniqueKey", "delay", "deliverAt", "expireAt" and "queue". A message
+from "scheduled list" or "pending list" keeps the time at which it is due.
 
 A bad line stops the command. All lines before it are sent, and none after.`,
 		Example: `  mqctl send orders.db orders 'order 1' --tag new --key A-1 --delay 30s
@@ -67,7 +68,7 @@ A bad line stops the command. All lines before it are sent, and none after.`,
 	flags.StringArrayVarP(&s.properties, "property", "p", nil, "a property as `NAME=VALUE`; may be repeated")
 	flags.StringVar(&s.base.OrderKey, "order-key", "", "messages with the same one stay in order")
 	flags.StringVar(&s.base.DedupKey, "dedup-key", "", "store BODY or the whole input only if this key is new")
-	flags.StringVar(&s.base.UniqueKey, "unique-key", "", "store BODY or the whole input only if no unfinished message has this key")
+	flags.StringVar(&s.base.UniqueKey, "unique-key", "", "store BODY or the whole input only if no message with this key is still waiting")
 	durationFlag(cmd, &s.opts.DedupWindow, "dedup-window", "", "forget the store's dedup keys that are older (default none)")
 	durationFlag(cmd, &s.base.Delay, "delay", "", "hold messages back this long")
 	parsedFlag(cmd, &s.base.DeliverAt, timetext.ParseTime, "at", "time", "", "hold messages back until then")
@@ -95,6 +96,8 @@ func (s *sender) checkFlags(cmd *cobra.Command, args []string) error {
 		name, value, ok := strings.Cut(property, "=")
 		if !ok {
 			return fmt.Errorf("--property %q is not NAME=VALUE", property)
+		} else if _, repeated := s.base.Properties[name]; repeated {
+			return fmt.Errorf("--property %q is given twice", name)
 		}
 		s.base.Properties[name] = value
 	}

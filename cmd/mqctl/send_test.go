@@ -57,6 +57,9 @@ func TestSendNamesABadLineAndSendsExactlyThoseBefore(t *testing.T) {
 		`{"body":"x"} {"body":"y"}`:                  "there is more after the JSON object",
 		`{"order":1}`:                                `unknown field "order"`,
 		`{"body":{"order":1}}`:                       `"body" takes a value of type string`,
+		`{"body":"x","Body":"y"}`:                    `the field "Body" is given twice`,
+		`{"body":"x","dedupKey":"f\udce9"}`:          `\udce9 is half of a surrogate pair`,
+		`{"body":"x","due":"soon"}`:                  "a time looks like",
 		`{"tag":"a"}`:                                `it needs either "body" or "bodyBase64"`,
 		`{"bodyBase64":"?"}`:                         `"bodyBase64" has illegal base64`,
 		`{"body":"","delay":"-1s"}`:                  `"delay" is -1s; it must not be negative`,
@@ -191,7 +194,7 @@ func TestSendIgnoresTheOtherPrintedFieldsWhateverTheyHold(t *testing.T) {
 	var printed bytes.Buffer
 	require.NoError(t, appendJSON(&printed, message{
 		Attempt: 1, Attempts: 1, LastError: "x", Located: &api.Located{}, ReconsumeTimes: 1, System: map[string]string{"a": "b"},
-		State: "x", Due: "x", Served: api.Served{BodySize: new(int), Ref: "x", Receipt: "x"},
+		State: "x", Served: api.Served{BodySize: new(int), Ref: "x", Receipt: "x"},
 	}))
 	input := ""
 	for name := range decodeLines[map[string]json.RawMessage](t, printed.String())[0] {
@@ -199,7 +202,7 @@ func TestSendIgnoresTheOtherPrintedFieldsWhateverTheyHold(t *testing.T) {
 			input += fmt.Sprintf(`{"body":"x",%q:%s}`+"\n", name, value)
 		}
 	}
-	assert.JSONEq(t, `{"sent":96,"duplicates":0}`, piping(input).succeed(t, "send", newPath(t), "t", "--json"))
+	assert.JSONEq(t, `{"sent":92,"duplicates":0}`, piping(input).succeed(t, "send", newPath(t), "t", "--json"))
 }
 
 func TestSendTakesNumbersForText(t *testing.T) {

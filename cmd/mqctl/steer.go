@@ -12,7 +12,7 @@ import (
 
 func scheduledCommand(a *app) *cobra.Command {
 	list := &browser{app: a, route: api.ListScheduled, columns: []column[message]{
-		dueColumn, idColumn, text("UNIQUE-KEY", func(m message) string { return m.UniqueKey }), tagColumn, bodyColumn,
+		dueColumn, idColumn, text("UNIQUE-KEY", func(m message) string { return m.Decoded().UniqueKey }), tagColumn, bodyColumn,
 	}}
 	return family("scheduled", "List, cancel and move the messages that wait for their time",
 		list.command(&cobra.Command{

@@ -2,6 +2,7 @@ package api
 
 import (
 	"bytes"
+	"cmp"
 	"encoding"
 	"encoding/base64"
 	"encoding/json"
@@ -21,14 +22,24 @@ var (
 	ErrUnknownField = errors.New("unknown field")
 )
 
-// decodeObject reads one JSON object that has no unknown field, and says in plain words what is wrong with it.
+// decodeObject reads one JSON object that it can take as it is written: with no unknown or
+// repeated field, and only whole characters. It says in plain words what is wrong with any other.
 func decodeObject[T any](text []byte, to *T) error {
-	decoder := json.NewDecoder(bytes.NewReader(text))
-	decoder.DisallowUnknownFields()
-	if err := decoder.Decode(to); err != nil {
-		return explainJSON(err)
-	} else if len(bytes.TrimSpace(text[decoder.InputOffset():])) > 0 {
+	text = bytes.TrimSpace(text)
+	if !json.Valid(text) {
+		// Only a Decoder tells a text that is cut short or goes on from other faults.
+		if err := json.NewDecoder(bytes.NewReader(text)).Decode(new(skipped)); err != nil {
+			return explainJSON(err)
+		}
 		return ErrMoreFollows
+	} else if text[0] == 'n' { // As elsewhere in JSON, null is none.
+		return nil
+	} else if text[0] != '{' {
+		return ErrNotAnObject
+	} else if err := cmp.Or(checkFields(text, reflect.TypeFor[T]()), checkSurrogates(text)); err != nil {
+		return err
+	} else if err := json.Unmarshal(text, to); err != nil {
+		return explainJSON(err)
 	}
 	return nil
 }
@@ -36,15 +47,12 @@ func decodeObject[T any](text []byte, to *T) error {
 func explainJSON(err error) error {
 	var mismatch *json.UnmarshalTypeError
 	cause := strings.TrimPrefix(err.Error(), "json: ")
-	name, isUnknown := strings.CutPrefix(cause, "unknown field ")
 	switch {
 	case errors.As(err, new(*Error)):
 		return err
 	case errors.As(err, &mismatch) && mismatch.Field != "":
 		field := mismatch.Field[strings.LastIndexByte(mismatch.Field, '.')+1:]
-		return fmt.Errorf("%q takes a value of type %s, not a JSON %s", field, typeName(mismatch.Type), mismatch.Value)
-	case isUnknown:
-		return fmt.Errorf("%w %.100s", ErrUnknownField, name)
+		return fmt.Errorf("%q takes a value of type %s, not a JSON %.60s", field, typeName(mismatch.Type), mismatch.Value)
 	case errors.As(err, new(base64.CorruptInputError)):
 		return fmt.Errorf(`"bodyBase64" has %s`, cause)
 	case mismatch != nil || errors.Is(err, io.ErrUnexpectedEOF):
@@ -79,22 +87,33 @@ const MaxItems = 1000
 type bounded[T any] []T
 
 // UnmarshalJSON implements [json.Unmarshaler].
-func (b *bounded[T]) UnmarshalJSON(data []byte) error {
+func (b *bounded[T]) UnmarshalJSON(data []byte) (err error) {
+	*b, err = decodeArray(data, func(text []byte) (item T, err error) {
+		if text[0] == '{' && reflect.TypeFor[T]().Kind() == reflect.Struct {
+			err = decodeObject(text, &item)
+		} else {
+			err = json.Unmarshal(text, &item)
+		}
+		return item, err
+	})
+	return err
+}
+
+// decodeArray reads an array of at most MaxItems, or null.
+func decodeArray[T any](data []byte, decode func([]byte) (T, error)) ([]T, error) {
 	if data[0] != '[' {
-		return json.Unmarshal(data, (*[]T)(b))
+		return nil, json.Unmarshal(data, new([]T))
 	}
-	decoder := json.NewDecoder(bytes.NewReader(data))
-	decoder.DisallowUnknownFields()
-	_, _ = decoder.Token() // It is the bracket.
-	for *b = nil; decoder.More(); {
-		if len(*b) == MaxItems {
-			return errs.New(errs.TooLarge, "an array has more than %d items, which is the limit", MaxItems)
+	var items []T
+	for text := range parts(data) {
+		if len(items) == MaxItems {
+			return nil, errs.New(errs.TooLarge, "an array has more than %d items, which is the limit", MaxItems)
 		}
-		var item T
-		if err := decoder.Decode(&item); err != nil {
-			return err
+		item, err := decode(text)
+		if err != nil {
+			return nil, err
 		}
-		*b = append(*b, item)
+		items = append(items, item)
 	}
-	return nil
+	return items, nil
 }

@@ -2,6 +2,7 @@ package api
 
 import (
 	"bytes"
+	"maps"
 	"strings"
 	"time"
 	"unicode/utf8"
@@ -10,7 +11,7 @@ import (
 )
 
 // Message is the JSON form of a stored message. Each of its fields must also be
-// in [outgoing] or [ignored].
+// in [outgoing] or [asListed].
 type Message struct {
 	ID              string            `json:"id"`
 	Topic           string            `json:"topic"`
@@ -39,6 +40,7 @@ type Message struct {
 	ExpireAt   Stamp             `json:"expireAt,omitempty"`
 	Flag       int32             `json:"flag,omitempty"`
 	Properties map[string]string `json:"properties,omitempty"`
+	Base64     *binaryLabels     `json:"base64,omitempty"` // This replaces those of the above that are not UTF-8.
 	Body       *string           `json:"body,omitempty"`
 	BodyBase64 []byte            `json:"bodyBase64,omitempty"` // This replaces Body if that is not UTF-8.
 
@@ -83,19 +85,36 @@ func (s Stamp) Time() (time.Time, error) { return time.Parse(stampLayout, string
 // MessageOf returns the JSON form of a record.
 func MessageOf(r mq.Record) Message {
 	size := len(r.Body)
+	plain, binary := labelsOf(r.Message)
+	if isBinary(r.ID) {
+		r.ID = r.OffsetID() // This names the message as well.
+	}
 	m := Message{
 		ID: r.ID, Topic: r.Topic, QueueID: r.QueueID, QueueOffset: r.QueueOffset, CommitLogOffset: r.CommitLogOffset,
 		BornTime: stampOf(r.BornTime), StoreTime: stampOf(r.StoreTime), BornHost: r.BornHost.String(), StoreHost: r.StoreHost.String(),
 		ReconsumeTimes: r.ReconsumeTimes, System: r.System,
-		Tag: r.Tag, Keys: r.Keys, OrderKey: r.OrderKey, UniqueKey: r.UniqueKey, ExpireAt: stampOrNone(r.ExpireAt),
-		Flag: r.Flag, Properties: r.Properties,
-		Served: Served{BodySize: &size},
+		ExpireAt: stampOrNone(r.ExpireAt), Flag: r.Flag, Base64: binary, Served: Served{BodySize: &size},
 	}
+	m.setLabels(plain)
 	if utf8.Valid(r.Body) {
 		body := string(r.Body)
 		m.Body = &body
 	} else {
 		m.BodyBase64 = r.Body
+	}
+	return m
+}
+
+func (m *Message) setLabels(l labels) {
+	m.Tag, m.Keys, m.OrderKey, m.UniqueKey, m.Properties = string(l.Tag), l.Keys, string(l.OrderKey), string(l.UniqueKey), l.Properties
+}
+
+// Decoded returns the message with what Base64 has back in its own fields, where JSON would change it.
+func (m Message) Decoded() Message {
+	l := labels{Tag: scalar(m.Tag), Keys: m.Keys, OrderKey: scalar(m.OrderKey), UniqueKey: scalar(m.UniqueKey), Properties: maps.Clone(m.Properties)}
+	if l.merge(m.Base64) == nil {
+		m.setLabels(l)
+		m.Base64 = nil
 	}
 	return m
 }

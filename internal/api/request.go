@@ -20,8 +20,8 @@ import (
 	"github.com/mq/mq/internal/errs"
 )
 
-// urlFields returns the fields of a request that have a tag, by that tag's value.
-func urlFields(request reflect.Value, tag string) map[string]reflect.Value {
+// taggedFields returns the fields of a request that have a tag, by that tag's value.
+func taggedFields(request reflect.Value, tag string) map[string]reflect.Value {
 	fields := map[string]reflect.Value{}
 	for _, f := range reflect.VisibleFields(request.Type()) {
 		if name := f.Tag.Get(tag); name != "" {
@@ -34,10 +34,10 @@ func urlFields(request reflect.Value, tag string) map[string]reflect.Value {
 // readRequest fills in from a request's path, query and body.
 func readRequest[In any](r *http.Request, in *In) error {
 	value := reflect.ValueOf(in).Elem()
-	for name, field := range urlFields(value, "path") {
+	for name, field := range taggedFields(value, "path") {
 		field.SetString(r.PathValue(name))
 	}
-	if err := readQuery(r.URL.RawQuery, urlFields(value, "query")); err != nil {
+	if err := readQuery(r.URL.RawQuery, taggedFields(value, "query")); err != nil {
 		return err
 	}
 	if r.Body == nil {
@@ -129,14 +129,14 @@ func setText(field reflect.Value, text string) error {
 func writeRequest(to address, in any) (target string, body []byte, err error) {
 	value := reflect.ValueOf(in).Elem()
 	target = to.pattern
-	for name, field := range urlFields(value, "path") {
+	for name, field := range taggedFields(value, "path") {
 		if text := field.String(); strings.Trim(text, "./") == "" {
 			return "", nil, invalid("%q is not a name", text) // A path cannot hold it.
 		}
 		target = strings.Replace(target, "{"+name+"}", url.PathEscape(field.String()), 1)
 	}
 	query := url.Values{}
-	for name, field := range urlFields(value, "query") {
+	for name, field := range taggedFields(value, "query") {
 		if field.IsZero() {
 			continue
 		}
@@ -152,11 +152,30 @@ func writeRequest(to address, in any) (target string, body []byte, err error) {
 	if len(query) > 0 {
 		target += "?" + query.Encode()
 	}
-	if to.method == post || to.method == put {
-		body, err = json.Marshal(in)
+	if to.method != post && to.method != put {
+		return target, nil, nil
+	} else if err := checkUTF8(value); err != nil {
+		return "", nil, err
 	}
-	if refusal := new(*Error); errors.As(err, refusal) {
-		err = *refusal
-	}
+	body, err = json.Marshal(in)
 	return target, body, err
+}
+
+// checkUTF8 refuses a request with a text, or a list of them, that JSON would change.
+func checkUTF8(request reflect.Value) error {
+	for tag, field := range taggedFields(request, "json") {
+		texts := []reflect.Value{field}
+		if field.Kind() == reflect.Slice {
+			texts = nil
+			for _, item := range field.Seq2() {
+				texts = append(texts, item)
+			}
+		}
+		for _, text := range texts {
+			if name, _, _ := strings.Cut(tag, ","); name != "-" && text.Kind() == reflect.String && isBinary(text.String()) {
+				return invalid("%q has %.60q, which is not UTF-8 as the API needs", name, text)
+			}
+		}
+	}
+	return nil
 }

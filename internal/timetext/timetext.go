@@ -27,8 +27,19 @@ var wordyLayouts = []string{
 	"Mon Jan 2 15:04:05 UTC 2006", "Mon Jan 2 15:04:05 2006 -0700",
 }
 
-// ParseTime reads a time as people and programs write it. One without a zone is local.
+// maxText is the most bytes that a time or a duration may take, so that reading one is cheap.
+const maxText = 256
+
+func errTooLong(text string) error {
+	return fmt.Errorf("%.30q is %d bytes long; the limit for a time or a duration is %d", text, len(text), maxText)
+}
+
+// ParseTime reads a time as people and programs write it. One without a zone is local, and
+// is refused if the clocks skip or repeat it.
 func ParseTime(text string) (time.Time, error) {
+	if len(text) > maxText {
+		return time.Time{}, errTooLong(text)
+	}
 	tidy := strings.ToUpper(strings.Join(strings.Fields(text), " "))
 	if m := unixTime.FindStringSubmatch(tidy); m != nil {
 		unit := "s"
@@ -73,13 +84,15 @@ func timeOf(year, month, day, hour, minute, second, meridiem, zone string) (time
 	var bad *time.ParseError
 	if errors.As(err, &bad) && bad.Message != "" {
 		return t, errors.New(strings.TrimPrefix(bad.Message, ": "))
+	} else if err == nil && zone == "" {
+		return inLocal(t, hour == "")
 	}
 	return t, err
 }
 
 func locationOf(zone string) (*time.Location, error) {
 	if zone == "" {
-		return time.Local, nil
+		return time.UTC, nil // The caller finds the local offset.
 	}
 	if m := zoneOffset.FindStringSubmatch(zone); m != nil {
 		hours, _ := strconv.Atoi(m[1] + m[2]) // A part that is absent counts as 0.
@@ -95,6 +108,9 @@ var leadingDays = regexp.MustCompile(`^([-+]?)(\d+(?:\.\d+)?)d(\d.*)?$`)
 
 // ParseDuration reads a duration as Go writes it, and also takes days and spaces between the parts.
 func ParseDuration(text string) (time.Duration, error) {
+	if len(text) > maxText {
+		return 0, errTooLong(text)
+	}
 	tidy := ""
 	for part := range strings.FieldsSeq(text) {
 		if isDigit(part[0]) && tidy != "" && isDigit(tidy[len(tidy)-1]) {
@@ -120,6 +136,9 @@ const PositionHelp = "earliest, latest, a time, or how long ago (such as 90m)"
 
 // ParsePosition reads a place in a topic.
 func ParsePosition(text string) (Position, error) {
+	if len(text) > maxText {
+		return Position{}, errTooLong(text)
+	}
 	text = strings.TrimSpace(text)
 	switch strings.ToLower(text) {
 	case Earliest:
@@ -131,7 +150,7 @@ func ParsePosition(text string) (Position, error) {
 	if _, err := strconv.ParseUint(text, 10, 64); err == nil {
 		return Position{}, fmt.Errorf("a position is %s, not an offset; write a Unix time as in @1772357400", PositionHelp)
 	}
-	if ago, err := ParseDuration(strings.TrimSuffix(text, " ago")); err == nil {
+	if ago, err := ParseDuration(strings.TrimSuffix(text, " ago")); err == nil && text[0] != '+' { // A plus would mean the future.
 		return Position{Time: time.Now().Add(-ago.Abs())}, nil
 	}
 	t, err := ParseTime(text)

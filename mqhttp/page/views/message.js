@@ -28,7 +28,7 @@ const labels = {
   id: "ID", topic: "Topic", tag: "Tag", keys: "Keys", orderKey: "Order key", uniqueKey: "Unique key", flag: "Flag",
   attempts: "Attempts", due: "Due", expireAt: "Expires", bornTime: "Sent", storeTime: "Stored",
   queueId: "Queue", queueOffset: "Queue offset", commitLogOffset: "Log offset", reconsumeTimes: "Times consumed",
-  bornHost: "Sender's host", storeHost: "Store's host",
+  bornHost: "Sender's host", storeHost: "Store's host", base64: "Not UTF-8, in base64",
 };
 
 const shownElsewhere = new Set(["body", "bodyBase64", "bodySize", "bodyCut", "ref", "state", "lastError", "properties", "system"]);
@@ -74,6 +74,8 @@ function fieldValue(message, name, now) {
       return topicLink(value);
     case "keys":
       return value.map((key) => h("a", { href: link(["topics", message.topic], { key }) }, key));
+    case "base64":
+      return h("code", {}, JSON.stringify(value));
     default:
       return String(value);
   }
