@@ -3,6 +3,8 @@ package store
 import (
 	"bytes"
 	"iter"
+
+	"github.com/mq/mq/internal/ticks"
 )
 
 // A note is a row about one message that may outlive it: a name or an expiry. Its
@@ -100,4 +102,23 @@ func (b *Batch) PruneNotes(round *NoteRound, limit int, now int64, wanted func(t
 		}
 	}
 	return deleted
+}
+
+func tickKey(name string) []byte { return append([]byte{kindTick}, name...) }
+
+// Ticks returns the history of a periodic message, which is empty for a new name.
+func (s *Snapshot) Ticks(name string) (history ticks.History) {
+	for f := fields(s.get(tableState, tickKey(name))); len(f) > 0; {
+		history = append(history, ticks.Run{Last: f.int(), Due: f.optional(), First: f.optional()})
+	}
+	return history
+}
+
+// PutTicks stores what Ticks returns.
+func (b *Batch) PutTicks(name string, history ticks.History) {
+	var payload fields
+	for _, run := range history {
+		payload = payload.ints(run.Last, run.Due, run.First)
+	}
+	b.put(tableState, tickKey(name), payload)
 }
