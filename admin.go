@@ -85,13 +85,13 @@ func (b *Broker) DeleteGroup(ctx context.Context, group string) error {
 
 // Seek moves a group within a topic: what lies before the position counts as
 // finished, and what the topic has after it is delivered anew, from attempt 1.
-// Deliveries in flight become stale.
+// Deliveries in flight become stale, and their handlers' contexts are cancelled.
 func (b *Broker) Seek(ctx context.Context, group, topic string, to Position) error {
 	return b.engine.Seek(ctx, group, topic, to.forEngine())
 }
 
 // Pause stops a group's deliveries, on all its topics and over the wire, until
-// Resume, even across a restart. Deliveries in flight can still be answered.
+// Resume, even across a restart. No handler starts, but deliveries that have been handed out can be answered.
 // An unknown group gives ErrNotFound.
 func (b *Broker) Pause(ctx context.Context, group string) error {
 	return b.engine.Work().SetPaused(ctx, group, true)
@@ -110,7 +110,7 @@ const (
 	PendingReady     PendingState = "ready"      // It waits for a consumer to take it again.
 	PendingInFlight  PendingState = "in-flight"  // It waits for its consumer's answer.
 	PendingRetrying  PendingState = "retrying"   // It waits until Due.
-	PendingBehindKey PendingState = "behind-key" // It waits for an earlier message with its OrderKey.
+	PendingBehindKey PendingState = "behind-key" // It waits for an earlier message with its OrderKey or UniqueKey.
 )
 
 // Pending is a message that a group has begun and not finished.
@@ -167,8 +167,8 @@ func (b *Broker) RetryNow(ctx context.Context, group, id string) error {
 }
 
 // Abandon makes a pending message a dead letter now, with its last error, and frees its
-// OrderKey. A delivery of it that is in flight becomes stale. It gives ErrNotFound if
-// the group has no pending message with this ID.
+// keys. A delivery of it that is in flight becomes stale, and its handler's context is
+// cancelled. It gives ErrNotFound if the group has no pending message with this ID.
 func (b *Broker) Abandon(ctx context.Context, group, id string) error {
 	return b.engine.Work().Abandon(ctx, group, id)
 }

@@ -6,9 +6,9 @@ import (
 	"fmt"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
-	"github.com/mq/mq/internal/engine"
 	"github.com/mq/mq/internal/errs"
 )
 
@@ -19,9 +19,14 @@ type Handler func(ctx context.Context, d *Delivery) error
 // Consume runs h on each message, Concurrency at a time, inside the consumer's
 // Middleware. A lease does not lapse while its handler runs, except by Timeout.
 //
-// When ctx ends, Consume stops fetching, waits for running handlers and returns
-// nil. Their contexts have ctx's values but stay live until Timeout, or until the
-// consumer or the broker is closed, in which case Consume returns ErrClosed.
+// When ctx ends, Consume stops fetching, waits for running handlers and returns nil.
+// If the consumer or the broker is closed, it returns ErrClosed.
+//
+// A handler's context has ctx's values but does not end with it. It ends at Timeout,
+// and with a [context.Cause] in these cases, after which an error spends no attempt:
+//
+//   - ErrClosed: the consumer or the broker is closed, or the deadline of Shutdown is near.
+//   - ErrStale: Abandon or Seek has taken the message away.
 func (c *Consumer) Consume(ctx context.Context, h Handler) error {
 	if h == nil {
 		return errs.New(ErrInvalid, "the Handler is nil")
@@ -40,7 +45,11 @@ func (c *Consumer) Consume(ctx context.Context, h Handler) error {
 
 // ConsumeBatch is [Consumer.Consume] for batches of 1 to max deliveries, gathered as
 // by ReceiveBatch. h may answer some of them itself. Returning nil acks the rest, and
-// an error or a panic is a Nack of each. Timeout is for the whole call.
+// an error or a panic fails each. Timeout is for the whole call.
+//
+// Messages that fail together return in batches of half the size, so that one which is at
+// fault ends up alone. Only a message that fails alone, or that h itself gives a Nack,
+// becomes a dead letter. The context ends if any message of the batch is taken away.
 //
 // A batch that is being gathered when ctx ends or Shutdown begins is still handled.
 // During an [Outage], each probe is a batch of one.
@@ -73,9 +82,10 @@ type workers struct {
 // work runs the workers until ctx ends or the consumer fails.
 func (w *workers) work(ctx context.Context) error {
 	c := w.consumer
-	handlerCtx, cancel := context.WithCancel(context.WithoutCancel(ctx))
-	defer cancel()
-	defer context.AfterFunc(c.life, cancel)()
+	handlerCtx, cancel := context.WithCancelCause(context.WithoutCancel(ctx))
+	defer cancel(nil)
+	defer context.AfterFunc(c.life, func() { cancel(ErrClosed) })()
+	defer context.AfterFunc(c.b.handlersLife, func() { cancel(errShuttingDown) })()
 	w.handlerCtx, w.turn = handlerCtx, make(chan struct{}, 1)
 	w.fetchCtx, w.stop = context.WithCancelCause(ctx)
 	defer w.stop(nil)
@@ -95,6 +105,7 @@ func (w *workers) work(ctx context.Context) error {
 func (w *workers) run() {
 	var batch []*Delivery
 	var err error
+	scope := newHandlerScope(w.handlerCtx)
 	defer func() {
 		if err == nil { // User code has called runtime.Goexit, so another goroutine takes this one's place.
 			w.group.Go(w.run)
@@ -103,34 +114,67 @@ func (w *workers) run() {
 		w.stop(err)
 		w.consumer.member.AddHandlers(-1)
 	}()
-	for {
-		batch, err = w.receive(batch[:0])
-		if err != nil {
-			return
-		}
-		if w.consumer.opts.Timeout == 0 {
-			w.handle(batch)
-		} else {
-			w.handleWithTimeout(slices.Clone(batch))
-		}
+	for err == nil {
+		batch, err = w.handleNext(batch[:0], &scope)
 		clear(batch)
 	}
 }
 
-func (w *workers) receive(empty []*Delivery) ([]*Delivery, error) {
-	batch, err := w.gatherInTurn(empty)
-	if err != nil {
-		return nil, err
-	} else if w.consumer.life.Err() != nil { // The batch was released while it was being gathered.
-		return nil, ErrClosed
-	}
-	return batch, w.consumer.storeFirst(w.fetchCtx, batch...)
+// handlerScope is the context that one worker gives its handlers. It lasts from call to
+// call until it is cancelled, since work that a handler has started may outlive it.
+type handlerScope struct {
+	ctx    context.Context
+	cancel context.CancelCauseFunc
 }
 
-func (w *workers) gatherInTurn(empty []*Delivery) ([]*Delivery, error) {
+func newHandlerScope(parent context.Context) (s handlerScope) {
+	s.ctx, s.cancel = context.WithCancelCause(parent)
+	return s
+}
+
+// handlerCall is one call of a handler.
+type handlerCall struct {
+	handlerScope
+	over atomic.Bool
+}
+
+// interrupt cancels the handler, unless it has returned. It runs under the engine's mutex,
+// which the worker takes between setting over and looking at its scope again.
+func (c *handlerCall) interrupt(cause error) {
+	if !c.over.Load() {
+		c.cancel(cause)
+	}
+}
+
+// isCancelled reports whether the broker has told the handler to stop. c may be nil.
+func (c *handlerCall) isCancelled() bool { return c != nil && c.ctx.Err() != nil }
+
+// handleNext waits for a batch, which it builds in an empty slice, and handles what is left of it.
+func (w *workers) handleNext(empty []*Delivery, scope *handlerScope) ([]*Delivery, error) {
+	batch, err := w.fillInTurn(empty)
+	if err != nil {
+		return nil, err
+	}
+	if scope.ctx.Err() != nil {
+		*scope = newHandlerScope(w.handlerCtx)
+	}
+	call := &handlerCall{handlerScope: *scope}
+	defer call.over.Store(true)
+	batch, err = w.consumer.handOut(w.fetchCtx, batch, call)
+	switch {
+	case len(batch) == 0:
+	case w.consumer.opts.Timeout == 0:
+		w.handle(call.ctx, batch)
+	default:
+		w.handleWithTimeout(call.ctx, slices.Clone(batch))
+	}
+	return batch, err
+}
+
+func (w *workers) fillInTurn(empty []*Delivery) ([]*Delivery, error) {
 	w.turn <- struct{}{}
 	defer func() { <-w.turn }()
-	return w.consumer.gather(w.fetchCtx, empty, w.batchSize, engine.Take{NoTimeout: true})
+	return w.consumer.fill(w.fetchCtx, empty, w.batchSize)
 }
 
 // call runs the Before hooks and the handler.
@@ -141,49 +185,56 @@ func (w *workers) call(ctx context.Context, batch []*Delivery) error {
 	return w.handler(ctx, batch)
 }
 
-func (w *workers) handle(batch []*Delivery) {
-	w.consumer.b.guard.run("handler", func() error { return w.call(w.handlerCtx, batch) }, func(err error, _ bool) {
-		answerAll(batch, err, OutcomeFailed)
+func (w *workers) handle(ctx context.Context, batch []*Delivery) {
+	w.consumer.b.guard.run("handler", func() error { return w.call(ctx, batch) }, func(err error, _ bool) {
+		answerAll(batch, verdict{err: err})
 	})
 }
 
 // handleWithTimeout runs the handler on a goroutine that it can leave behind.
-func (w *workers) handleWithTimeout(batch []*Delivery) {
+func (w *workers) handleWithTimeout(ctx context.Context, batch []*Delivery) {
+	const shortestGrace, longestGrace = 100 * time.Millisecond, time.Second
 	timeout := w.consumer.opts.Timeout
-	ctx, cancel := context.WithTimeout(w.handlerCtx, timeout)
+	timedOut := func() error {
+		return fmt.Errorf("the handler ran past its Timeout of %v: %w", timeout, context.DeadlineExceeded)
+	}
+	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	limit := time.NewTimer(timeout) // Unlike ctx, it goes on when the consumer is closed.
+	grace := min(max(timeout, shortestGrace), longestGrace)
+	limit := time.NewTimer(max(timeout+grace, timeout)) // The sum may overflow.
 	defer limit.Stop()
-	result := make(chan error, 1)
+	result := make(chan verdict, 1)
 	go w.consumer.b.guard.run("handler", func() error { return w.call(ctx, batch) }, func(err error, _ bool) {
-		if !errors.Is(ctx.Err(), context.DeadlineExceeded) {
-			result <- err
+		v := verdict{err: err}
+		if errors.Is(ctx.Err(), context.DeadlineExceeded) {
+			v.timedOut = timedOut()
 		}
+		result <- v
 	})
 	select {
-	case err := <-result:
-		answerAll(batch, err, OutcomeFailed)
+	case v := <-result:
+		answerAll(batch, v)
 	case <-limit.C:
 		<-ctx.Done() // The handler must see the deadline, and not the deferred cancel.
-		answerAll(batch, fmt.Errorf("the handler ran past its Timeout of %v: %w", timeout, context.DeadlineExceeded), OutcomeTimedOut)
+		answerAll(batch, verdict{timedOut: timedOut()})
 	}
 }
 
 // answerAll gives a handler's result to the deliveries that it has not answered itself.
-func answerAll(batch []*Delivery, result error, retried Outcome) {
+func answerAll(batch []*Delivery, result verdict) {
 	defer func() {
 		if len(batch) > 0 { // User code has called runtime.Goexit.
-			answerAll(batch, result, retried)
+			answerAll(batch, result)
 		}
 	}()
 	for len(batch) > 0 {
 		d := batch[0]
 		batch = batch[1:]
 		var err error
-		if result == nil {
+		if result.err == nil && result.timedOut == nil {
 			err = d.Ack()
 		} else {
-			err = d.fail(result, retried)
+			err = d.fail(result)
 		}
 		if errors.Is(err, ErrStale) { // The handler has answered, or has left that to an Update.
 			d.lease.Abandon()

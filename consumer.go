@@ -1,6 +1,7 @@
 package mq
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"math"
@@ -35,6 +36,11 @@ type ConsumerOptions struct {
 	// Where selects by an SQL92 expression over the properties, with the tag as TAGS.
 	Where string
 
+	// KeepFilter is for a tool that joins a group which is not its own. The store remembers each
+	// group's Tags, Where and Ordered, and with this NewConsumer gives [ErrOtherFilter] instead
+	// of changing the filter, or of turning Ordered off.
+	KeepFilter bool
+
 	// Start is where a new group begins: Earliest, which is the default, Latest or At(t).
 	Start Position
 
@@ -48,10 +54,11 @@ type ConsumerOptions struct {
 	// Concurrency is how many handlers Consume or ConsumeBatch runs at once. The default is 1.
 	Concurrency int
 
-	// Timeout limits one call of a handler. At the limit its context is cancelled and
-	// the attempt fails, whatever the handler does or returns later. If it runs on, it no
-	// longer counts against Concurrency, Shutdown does not wait for it, and it may overlap
-	// its own retry and, once that is done, later messages of its OrderKey. The default is no limit.
+	// Timeout limits one call of a handler. At the limit its context is cancelled, and the attempt
+	// fails unless the handler promptly returns an error that spends none, such as [Outage].
+	// Promptly is within as long again, from 100 ms to a second. A handler that runs on after
+	// that no longer counts against Concurrency, Shutdown does not wait for it, and it may
+	// overlap its own retry and later messages of its keys. The default is no limit.
 	Timeout time.Duration
 
 	// Middleware wraps the Handler of Consume, the first outermost. It runs after the
@@ -216,7 +223,7 @@ func (b *Broker) NewConsumer(opts ConsumerOptions) (*Consumer, error) {
 	life, cancel := context.WithCancel(context.Background())
 	member, err := b.engine.Join(engine.MemberOptions{
 		Group: opts.Group, Topics: opts.Topics, Weights: opts.Weights, Filter: filter, Start: opts.Start.forEngine(), Ordered: opts.Ordered,
-		Broadcast: opts.Broadcast, AckTimeout: opts.AckTimeout, MaxAttempts: opts.MaxAttempts, Backoff: opts.Backoff, Jitter: opts.Jitter,
+		Broadcast: opts.Broadcast, KeepFilter: opts.KeepFilter, AckTimeout: opts.AckTimeout, MaxAttempts: opts.MaxAttempts, Backoff: opts.Backoff, Jitter: opts.Jitter,
 		MaxInFlight: opts.MaxInFlight, MaxInFlightBytes: opts.MaxInFlightBytes, Closed: cancel,
 	})
 	if err != nil {
@@ -240,44 +247,41 @@ func (c *Consumer) Close() error {
 // Receive waits for the next message. Answer the Delivery within AckTimeout, or
 // it is delivered again.
 func (c *Consumer) Receive(ctx context.Context) (*Delivery, error) {
-	d, err := c.next(ctx, engine.Take{})
-	if err == nil {
-		err = c.storeFirst(ctx, d)
+	for {
+		d, err := c.next(ctx, engine.Take{})
+		if err != nil {
+			return nil, err
+		}
+		if d.hooked != nil || d.lease.StoreFirst() { // Otherwise handOut has nothing to do.
+			batch, err := c.handOut(ctx, []*Delivery{d}, nil)
+			if err != nil {
+				return nil, err
+			} else if len(batch) == 0 {
+				continue
+			}
+		}
+		d.begin(ctx)
+		return d, nil
 	}
-	if err != nil {
-		return nil, err
-	}
-	d.begin(ctx)
-	return d, nil
 }
 
-// ReceiveBatch waits for a message, and returns it with up to max-1 more that
-// are ready by BatchWait later. A batch that cannot grow returns at once. A message
-// that expires during the wait, or that Abandon or Seek takes away, is left out.
-func (c *Consumer) ReceiveBatch(ctx context.Context, max int) ([]*Delivery, error) {
-	if err := validateBatchSize(max); err != nil {
-		return nil, err
-	}
-	// Time spent waiting for more is not the receiver's, so those leases start at the end.
-	take := engine.Take{NoTimeout: c.opts.BatchWait > 0}
-	batch, err := c.gather(ctx, nil, max, take)
-	if err != nil {
-		return nil, err
-	}
-	if take.NoTimeout {
-		leases := make([]engine.Lease, len(batch))
-		for i, d := range batch {
-			leases[i] = d.lease
+// ReceiveBatch waits for a message, and returns it with up to max-1 more that are ready
+// by BatchWait later. A batch that cannot grow returns at once. A message that expires
+// during the wait, or that Abandon, Seek or Pause takes away, is left out.
+//
+// Messages that pass their AckTimeout in a batch return in smaller ones, as for [Consumer.ConsumeBatch].
+func (c *Consumer) ReceiveBatch(ctx context.Context, max int) (batch []*Delivery, err error) {
+	err = validateBatchSize(max)
+	for err == nil && len(batch) == 0 {
+		batch, err = c.fill(ctx, batch, max)
+		if err == nil {
+			batch, err = c.handOut(ctx, batch, nil)
 		}
-		c.member.StartTimeouts(leases)
-	}
-	if err := c.storeFirst(ctx, batch...); err != nil {
-		return nil, err
 	}
 	for _, d := range batch {
 		d.begin(ctx)
 	}
-	return batch, nil
+	return batch, err
 }
 
 func validateBatchSize(max int) error {
@@ -287,40 +291,47 @@ func validateBatchSize(max int) error {
 	return nil
 }
 
-// gather appends a batch of 1 to max deliveries to an empty slice. It leaves out those that
-// have expired or been taken from the consumer during BatchWait, as by Abandon, Seek or Close.
-func (c *Consumer) gather(ctx context.Context, empty []*Delivery, max int, take engine.Take) ([]*Delivery, error) {
-	for {
-		batch, err := c.fill(ctx, empty, max, take)
-		if err != nil || c.opts.BatchWait == 0 {
-			return batch, err
-		}
-		batch = slices.DeleteFunc(batch, func(d *Delivery) bool { return !d.lease.Recheck() })
-		if len(batch) > 0 {
-			return batch, nil
-		}
-	}
-}
-
-// fill waits for a delivery, and appends it with those that follow within BatchWait.
-func (c *Consumer) fill(ctx context.Context, batch []*Delivery, max int, take engine.Take) ([]*Delivery, error) {
-	first, err := c.next(ctx, take)
+// fill waits for a delivery, and appends it to an empty slice with those that follow within
+// BatchWait. The wait is not the receiver's time, so their leases do not lapse before handOut.
+func (c *Consumer) fill(ctx context.Context, batch []*Delivery, max int) ([]*Delivery, error) {
+	take := engine.Take{NoTimeout: true}
+	d, err := c.next(ctx, take)
 	if err != nil {
 		return nil, err
 	}
-	batch = append(slices.Grow(batch, min(max, 1024)), first)
-	take.ForBatch = true
+	batch, take.ForBatch = slices.Grow(batch, min(max, 1024)), true
 	if c.opts.BatchWait > 0 {
 		take.Until = c.member.After(c.opts.BatchWait)
 	}
-	for len(batch) < max {
-		d, _ := c.next(ctx, take) // Whatever ends the batch early is there for the next call to report.
-		if d == nil {
+	for d != nil {
+		batch, max = append(batch, d), min(max, cmp.Or(d.lease.MaxBatch(), max))
+		if len(batch) >= max {
 			break
 		}
-		batch = append(batch, d)
+		take.Others = len(batch)
+		d, _ = c.next(ctx, take) // Whatever ends the batch early is there for the next call to report.
 	}
 	return batch, nil
+}
+
+// handOut returns those of a batch that user code may still get. They are for a handler's
+// call, or else, if that is nil, have AckTimeout from now.
+func (c *Consumer) handOut(ctx context.Context, batch []*Delivery, call *handlerCall) ([]*Delivery, error) {
+	if err := c.storeFirst(ctx, batch); err != nil {
+		return nil, err
+	}
+	leases := make([]*engine.Lease, 0, 8)
+	for _, d := range batch {
+		d.call, d.lease.Watcher = call, (*leaseWatcher)(d)
+		leases = append(leases, &d.lease)
+	}
+	c.member.HandOut(leases, call == nil)
+	for i, lease := range leases {
+		if lease == nil {
+			batch[i] = nil
+		}
+	}
+	return slices.DeleteFunc(batch, func(d *Delivery) bool { return d == nil }), nil
 }
 
 // next leases a message and decodes it. It returns nil if a batch is to end.
@@ -355,13 +366,15 @@ func (c *Consumer) next(ctx context.Context, take engine.Take) (*Delivery, error
 func (c *Consumer) giveUpUndecodable(ctx context.Context, d *Delivery, stored record.Record, cause error) {
 	d.Record = rawOf(stored).decodeOrKeepBody()
 	d.Topic = c.topics[d.lease.Topic()]
-	defer d.Nack(Permanent(cause)) //nolint:errcheck // It fails only if the lease has ended.
-	d.begin(ctx)
+	if held, _ := c.handOut(ctx, []*Delivery{d}, nil); len(held) > 0 { // The next call meets any error again.
+		defer d.Nack(Permanent(cause)) //nolint:errcheck // It fails only if the lease has ended.
+		d.begin(ctx)
+	}
 }
 
 // storeFirst stores the leases that must be on disk before user code sees their
 // deliveries. If that fails, it releases them all.
-func (c *Consumer) storeFirst(ctx context.Context, batch ...*Delivery) error {
+func (c *Consumer) storeFirst(ctx context.Context, batch []*Delivery) error {
 	if !slices.ContainsFunc(batch, func(d *Delivery) bool { return d.lease.StoreFirst() }) {
 		return nil
 	}

@@ -1,10 +1,12 @@
 package mq
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"iter"
 	"slices"
+	"time"
 
 	"github.com/mq/mq/internal/engine"
 	"github.com/mq/mq/internal/errs"
@@ -60,6 +62,9 @@ func deadLetterOf(r RawRecord) DeadLetter {
 
 // Redrive gives the dead letters that pick returns true for, or all if pick is
 // nil, back to that group alone, with all their attempts. It returns how many.
+//
+// A letter that could not be delivered stays, as when it is past its ExpireAt. The others
+// are redriven all the same, and an ErrInvalid then says how many stay, and why.
 func (b *Broker) Redrive(ctx context.Context, group string, pick func(DeadLetter) bool) (int, error) {
 	return b.removeDeadLetters(ctx, group, b.engine.DeadLetters(ctx, group, engine.Position{}), pick, true)
 }
@@ -94,6 +99,7 @@ func (b *Broker) removeDeadLetters(ctx context.Context, group string, letters it
 	}
 	var offsets []int64
 	var size int
+	var staying stayingLetters
 	commit := func() error {
 		n, err := b.engine.RemoveDeadLetters(ctx, group, offsets, redrive)
 		total, offsets, size = total+n, nil, 0
@@ -104,7 +110,11 @@ func (b *Broker) removeDeadLetters(ctx context.Context, group string, letters it
 			continue
 		} else if err != nil {
 			return total, err
-		} else if pick != nil && !pick(deadLetterOf(rawOf(stored))) || redrive && !canRedrive(group, stored) {
+		} else if pick != nil && !pick(deadLetterOf(rawOf(stored))) {
+			continue
+		}
+		if why := whyNotRedrive(group, stored, b.engine.Now()); redrive && why != "" {
+			staying.add(why, stored.ID())
 			continue
 		}
 		offsets, size = append(offsets, stored.LogOffset()), size+len(stored)
@@ -117,11 +127,39 @@ func (b *Broker) removeDeadLetters(ctx context.Context, group string, letters it
 	if len(offsets) > 0 {
 		err = commit()
 	}
-	return total, err
+	return total, cmp.Or(err, staying.err())
 }
 
-// canRedrive is false for a letter that came through Log and has nowhere to go.
-func canRedrive(group string, letter record.Record) bool {
-	origin := letter.Property(record.PropOrigin)
-	return validateTopic(origin) == nil && !record.IsRetryTopic(origin) && len(group) <= record.MaxConsumerGroup
+// whyNotRedrive returns what keeps a letter from being delivered again, or "".
+func whyNotRedrive(group string, letter record.Record, now time.Time) string {
+	switch origin := letter.Property(record.PropOrigin); {
+	case validateTopic(origin) != nil || record.IsRetryTopic(origin) || len(group) > record.MaxConsumerGroup:
+		return "no topic to go back to" // It came through Log.
+	case letter.Expiry() <= now.UnixMilli():
+		return "past its ExpireAt"
+	}
+	return ""
+}
+
+// stayingLetters counts the letters that a redrive leaves, by reason.
+type stayingLetters []stayingFor
+
+type stayingFor struct {
+	why, firstID string
+	count        int
+}
+
+func (s *stayingLetters) add(why, id string) {
+	i := slices.IndexFunc(*s, func(other stayingFor) bool { return other.why == why })
+	if i < 0 {
+		i, *s = len(*s), append(*s, stayingFor{why: why, firstID: id})
+	}
+	(*s)[i].count++
+}
+
+func (s stayingLetters) err() (err error) {
+	for _, letters := range s {
+		err = errors.Join(err, errs.New(ErrInvalid, "not redriven, and still among the dead letters: %d, such as %.64q (%s)", letters.count, letters.firstID, letters.why))
+	}
+	return err
 }

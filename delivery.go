@@ -23,6 +23,25 @@ type Delivery struct {
 	lease  engine.Lease
 	ctx    context.Context
 	hooked *hookedDelivery
+	call   *handlerCall // nil unless a handler gets the delivery
+}
+
+// leaseWatcher is a Delivery in the role of an engine.Watcher.
+type leaseWatcher Delivery
+
+// LeaseEnded tells the hooks, and stops a handler whose message has been withdrawn.
+// One whose message was only dropped may finish, since its work is still wanted.
+func (w *leaseWatcher) LeaseEnded(end engine.End) {
+	w.hooked.leaseEnded(end)
+	switch {
+	case w.call == nil || !end.Withdrawn || end.Status == engine.EndDropped:
+	case end.Status == engine.EndGivenUp:
+		w.call.interrupt(errAbandoned)
+	case w.c.life.Err() != nil:
+		w.call.interrupt(ErrClosed)
+	default:
+		w.call.interrupt(errTakenOff)
+	}
 }
 
 // begin is the last step before user code gets the delivery.
@@ -68,34 +87,57 @@ func (d *Delivery) Nack(cause error) error {
 	if d.c == nil {
 		return errNoConsumer
 	}
-	return d.fail(cause, OutcomeFailed)
+	return d.fail(verdict{err: cause, own: true})
 }
 
-// fail is Nack. Hooks get the outcome retried if it spends an attempt that is not the last.
-func (d *Delivery) fail(cause error, retried Outcome) (err error) {
+// verdict is how an attempt has gone.
+type verdict struct {
+	err error
+	// own says that err is about one delivery, and not about its whole batch.
+	own bool
+	// timedOut, if set, takes the place of any err but one that spends no attempt.
+	timedOut error
+}
+
+// fail is Nack.
+func (d *Delivery) fail(v verdict) (err error) {
 	// The error's methods are user code, and panic on a typed nil.
 	var failure engine.Failure
 	d.c.b.guard.run("Nack's error", func() error {
-		failure = d.c.failureOf(cause)
+		failure = d.c.failureOf(v.err)
 		return nil
 	}, func(unreadable error, _ bool) {
+		cause, retried := v.err, OutcomeFailed
 		if unreadable != nil {
 			failure, cause = d.c.failureOf(unreadable), unreadable
 		}
-		var givenUp bool
-		givenUp, err = d.lease.Fail(failure)
-		switch {
-		case err != nil:
-		case givenUp:
-			d.hooked.answered(OutcomeDeadLettered, cause)
-		case failure.Kind == engine.Outage:
-			d.hooked.answered(OutcomeOutage, cause)
-		case failure.Kind == engine.Snooze || failure.Kind == engine.NoRoom:
-			d.hooked.answered(OutcomeSnoozed, cause)
-		default:
-			d.hooked.answered(retried, cause)
+		if v.timedOut != nil && failure.Spends() {
+			failure, cause, retried = d.c.failureOf(v.timedOut), v.timedOut, OutcomeTimedOut
+		}
+		failure.Own = v.own
+		if failure.Spends() && d.call.isCancelled() {
+			err = d.release(cause)
+		} else {
+			err = d.failAs(failure, cause, retried)
 		}
 	})
+	return err
+}
+
+// failAs gives hooks the outcome retried if the failure spends an attempt that is not the last.
+func (d *Delivery) failAs(failure engine.Failure, cause error, retried Outcome) error {
+	givenUp, err := d.lease.Fail(failure)
+	switch {
+	case err != nil:
+	case givenUp:
+		d.hooked.answered(OutcomeDeadLettered, cause)
+	case failure.Kind == engine.Outage:
+		d.hooked.answered(OutcomeOutage, cause)
+	case !failure.Spends():
+		d.hooked.answered(OutcomeSnoozed, cause)
+	default:
+		d.hooked.answered(retried, cause)
+	}
 	return err
 }
 
@@ -103,10 +145,15 @@ func (d *Delivery) fail(cause error, retried Outcome) (err error) {
 func (d *Delivery) Release() error {
 	if d.c == nil {
 		return errNoConsumer
-	} else if err := d.lease.Release(); err != nil {
+	}
+	return d.release(nil)
+}
+
+func (d *Delivery) release(cause error) error {
+	if err := d.lease.Release(); err != nil {
 		return err
 	}
-	d.hooked.answered(OutcomeReleased, nil)
+	d.hooked.answered(OutcomeReleased, cause)
 	return nil
 }
 
@@ -152,8 +199,8 @@ func RetryAfter(d time.Duration, err error) error { return &steeredError{err, en
 func Permanent(err error) error { return &steeredError{err, engine.Permanent, 0} }
 
 // Snooze returns an error, for a Handler or Nack, that brings the message back to
-// this group after d without spending an attempt. The message keeps its ID, and in
-// an Ordered group its place ahead of the others with its key. It is honoured when wrapped.
+// this group after d without spending an attempt. The message keeps its ID, and its place
+// ahead of the others with its UniqueKey or, in an Ordered group, its OrderKey. It is honoured when wrapped.
 func Snooze(d time.Duration) error { return &steeredError{nil, engine.Snooze, d} }
 
 // Outage marks err, for a Handler or Nack, as a fault downstream that any message

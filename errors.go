@@ -10,6 +10,8 @@ var (
 	ErrClosed = errs.Closed
 	// ErrInvalid reports a name, option or message that can never be accepted.
 	ErrInvalid = errs.Invalid
+	// ErrOtherFilter is the ErrInvalid that [ConsumerOptions.KeepFilter] asks for.
+	ErrOtherFilter = errs.OtherFilter
 	// ErrTooLarge reports a value over a size limit, or one that even an empty store has no room for.
 	ErrTooLarge = errs.TooLarge
 	// ErrFull reports that MaxBytes or the disk leaves no room. No message or key

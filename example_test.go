@@ -590,6 +590,19 @@ func ExampleConsumerOptions_where() {
 	// Output: caviar
 }
 
+func ExampleConsumerOptions_keepFilter() {
+	broker, _, remove := openTemp(mq.Options{})
+	defer remove()
+
+	application := must(broker.NewConsumer(mq.ConsumerOptions{Group: "kitchen", Topic: "orders"}))
+	mustSucceed(application.Close())
+
+	// This tool would finish all the kitchen's other orders unseen.
+	_, err := broker.NewConsumer(mq.ConsumerOptions{Group: "kitchen", Topic: "orders", Tags: []string{"tea"}, KeepFilter: true})
+	fmt.Println(errors.Is(err, mq.ErrOtherFilter))
+	// Output: true
+}
+
 func ExamplePosition() {
 	broker, producer, remove := openTemp(mq.Options{}, "old")
 	defer remove()
@@ -1138,11 +1151,11 @@ func ExampleMessage_uniqueKey() {
 	refill := mq.Message{Topic: "orders", Body: []byte("refill the urn"), UniqueKey: "urn"}
 	must(producer.Send(ctx, refill))
 	fmt.Println("duplicate while it waits:", must(producer.Send(ctx, refill)).Duplicate)
-	mustSucceed(must(consumer.Receive(ctx)).Ack())
-	fmt.Println("duplicate once it is done:", must(producer.Send(ctx, refill)).Duplicate)
+	must(consumer.Receive(ctx))
+	fmt.Println("duplicate once it runs:", must(producer.Send(ctx, refill)).Duplicate)
 	// Output:
 	// duplicate while it waits: true
-	// duplicate once it is done: false
+	// duplicate once it runs: false
 }
 
 func ExampleMessage_expireAt() {

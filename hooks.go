@@ -135,6 +135,7 @@ const (
 	OutcomeOutage Outcome = "outage"
 	// OutcomeReleased has given the message back unspent. After Release it has no error.
 	// If the consumer was closed, or its group moved by Seek, the error wraps ErrStale.
+	// If a handler has failed after the broker cancelled its context, the error is the handler's.
 	OutcomeReleased Outcome = "released"
 	// OutcomeDropped says that the message was taken from the group before the answer,
 	// as by DropOldest or MaxAge. The error wraps ErrStale.
@@ -142,9 +143,10 @@ const (
 )
 
 var (
-	errLapsed   = fmt.Errorf("%s: %w", engine.LapseCause, context.DeadlineExceeded)
-	errTakenOff = errs.New(ErrStale, "its consumer was closed, or its group was moved")
-	errDropped  = errs.New(ErrStale, "its message was dropped")
+	errLapsed    = fmt.Errorf("%s: %w", engine.LapseCause, context.DeadlineExceeded)
+	errTakenOff  = errs.New(ErrStale, "its consumer was closed, or its group was moved")
+	errAbandoned = errs.New(ErrStale, "its message was made a dead letter by Abandon")
+	errDropped   = errs.New(ErrStale, "its message was dropped")
 )
 
 // hookedDelivery carries one delivery from its Before hooks to its After hooks. It is nil if there are none.
@@ -172,7 +174,6 @@ func (h *hookedDelivery) before(d *Delivery) {
 	if h == nil {
 		return
 	}
-	d.lease.Watch(h)
 	defer func() { // A hook may call runtime.Goexit.
 		h.ctx, h.delivery, h.stored = d.Context(), *d, nil
 		h.delivery.Keys, h.delivery.Properties, h.delivery.System = slices.Clone(d.Keys), maps.Clone(d.Properties), maps.Clone(d.System)
@@ -210,8 +211,11 @@ func (h *hookedDelivery) answered(outcome Outcome, err error) {
 	}
 }
 
-// LeaseEnded runs under the engine's mutex, so it leaves After to another goroutine.
-func (h *hookedDelivery) LeaseEnded(end engine.End) {
+// leaseEnded runs under the engine's mutex, so it leaves After to another goroutine.
+func (h *hookedDelivery) leaseEnded(end engine.End) {
+	if h == nil {
+		return
+	}
 	outcome, err := OutcomeFailed, errors.New(end.Cause)
 	switch {
 	case end.Status == engine.EndDropped:

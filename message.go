@@ -38,8 +38,10 @@ type Message struct {
 	// ExpireAt is the time from which the message is not delivered. It then leaves its
 	// topic, and Stats counts it if it was unfinished. It must be after any delay.
 	ExpireAt time.Time
-	// UniqueKey makes a repeat on this topic a duplicate, which stores nothing, for as
-	// long as the first is scheduled or some group has yet to finish it.
+	// UniqueKey makes a repeat on this topic a duplicate, which stores nothing, while the
+	// newest message with the key still waits: for its time, a first run or a retry. Once a
+	// group is running that message or has ended it, a repeat is stored. No group runs
+	// two messages of one key at once.
 	UniqueKey string
 }
 

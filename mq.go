@@ -116,6 +116,9 @@ type Broker struct {
 	// life ends when the broker is closed, and that of each producer with it.
 	life   context.Context
 	cancel context.CancelFunc
+	// handlersLife ends when Shutdown can wait little longer.
+	handlersLife context.Context
+	stopHandlers context.CancelFunc
 	// closers stop what serves the broker, before the file is released.
 	closers attach.Closers
 
@@ -161,6 +164,7 @@ func Open(path string, opts Options) (*Broker, error) {
 	_, _ = rand.Read(random[:]) // It never fails.
 	b := &Broker{engine: e, opts: opts, guard: guard, idStart: fmt.Sprintf("%X", random)}
 	b.life, b.cancel = context.WithCancel(context.Background())
+	b.handlersLife, b.stopHandlers = context.WithCancel(context.Background())
 	return b, nil
 }
 
@@ -194,11 +198,21 @@ func (b *Broker) Flush(ctx context.Context) error {
 	return b.oneway.reportAll()
 }
 
+var errShuttingDown = errs.New(ErrClosed, "the deadline of Shutdown is near")
+
 // Shutdown stops deliveries, waits for running handlers and for the functions of
 // SendInTransaction, while their sends and acks still work, and then closes the
 // broker. It does not wait for deliveries taken with Receive. If ctx ends first,
 // it closes the broker then and returns ctx's error.
+//
+// If ctx has a deadline, handlers' contexts are cancelled for the last fifth of the time, or
+// the last 3 seconds if that is less, so that they can save their place. An error that a
+// handler returns after that spends no attempt.
 func (b *Broker) Shutdown(ctx context.Context) error {
+	if deadline, ok := ctx.Deadline(); ok {
+		left := time.Until(deadline)
+		defer time.AfterFunc(left-min(left/5, 3*time.Second), b.stopHandlers).Stop()
+	}
 	if err := b.engine.Drain(ctx); err != nil {
 		return errors.Join(err, b.Close())
 	}

@@ -93,7 +93,8 @@ type GroupStats struct {
 	Dead int64 `json:"dead"`
 	// Dropped counts the messages that DropOldest or MaxAge took before the group had finished them.
 	Dropped int64 `json:"dropped"`
-	// OldestAge is the time since the oldest unfinished message was stored.
+	// OldestAge is the longest that an unfinished message has been due: since it was stored, or since
+	// its backoff or snooze ended. One that is not due yet, or waits behind a key, does not count.
 	OldestAge time.Duration `json:"oldestAge"`
 	// Expired counts the messages that reached their ExpireAt before the group had finished them.
 	Expired int64 `json:"expired,omitzero"`

@@ -148,7 +148,7 @@ func appendCopy(c *commit, d *Draft) { appendDraft(c, c.topic(d.Topic), d) }
 
 // appendDraft is the one way into the log.
 func appendDraft(c *commit, tp *topic, d *Draft) {
-	if first, ok := c.catalog.repeated(c.Snapshot, tp, d, c.now); ok {
+	if first, ok := c.catalog.repeated(c.Snapshot, c.recordSoFar, tp, d, c.now); ok {
 		d.Result = first
 		return
 	}

@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/mq/mq/internal/clock"
+	"github.com/mq/mq/internal/record"
 	"github.com/mq/mq/internal/store"
 )
 
@@ -106,6 +107,14 @@ func (c *commit) contentsOf(tp *topic) *contents {
 
 // view reads a topic without the records that this commit adds.
 func (c *commit) view(tp *topic) *topicView { return tp.view().in(c.Snapshot) }
+
+// recordSoFar is Record that also finds what this commit has appended.
+func (c *commit) recordSoFar(offset int64) record.Record {
+	if offset >= c.catalog.head.End {
+		c.EndChunk()
+	}
+	return c.Record(offset)
+}
 
 // index adds a record of the log to its topic.
 func (c *commit) index(tp *topic, e store.Entry) {

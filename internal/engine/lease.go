@@ -11,6 +11,9 @@ import (
 // Lease is the right to answer one delivery. A second answer, or one after the
 // lease has ended, gives errs.Stale.
 type Lease struct {
+	// Watcher, unless it is nil, is told if the lease ends without an answer after HandOut.
+	Watcher Watcher
+
 	member *Member
 	sub    *subscription
 	topic  int
@@ -49,10 +52,8 @@ func (l *Lease) Attempt() int { return l.lease.Attempt }
 // Topic returns the index of the message's topic in MemberOptions.Topics.
 func (l *Lease) Topic() int { return l.topic }
 
-// Watch has w told if the lease ends, or has ended, without an answer.
-func (l *Lease) Watch(w Watcher) {
-	l.member.delivery.locked(func() { l.lease.Watch(&l.member.policy, w) })
-}
+// MaxBatch returns the size of the largest batch that the message may be part of, or 0 if there is no limit.
+func (l *Lease) MaxBatch() int { return l.lease.MaxBatch }
 
 // StoreFirst reports whether a Flush must come before the message is handed out,
 // so that the next process knows of this attempt if it ends in a crash.
@@ -61,12 +62,16 @@ func (l *Lease) StoreFirst() bool { return l.lease.StoreFirst }
 // Charge counts more bytes against the member's MaxInFlightBytes.
 func (l *Lease) Charge(bytes int) { l.member.delivery.locked(func() { l.lease.Charge(bytes) }) }
 
-// Recheck is for a lease that has waited to be handed out, and reports whether it
-// still may be. If not, the lease needs no answer.
-func (l *Lease) Recheck() bool {
-	l.member.delivery.mu.Lock()
-	defer l.member.delivery.mu.Unlock()
-	return l.lease.Held() && !l.endIfExpiredLocked()
+// recheckLocked reports whether the lease may still be handed out. If not, it needs no answer.
+func (l *Lease) recheckLocked() bool {
+	if !l.lease.Held() || l.endIfExpiredLocked() {
+		return false
+	}
+	if l.sub.paused {
+		_ = l.lease.Release() // It fails only if the lease has ended already.
+		l.sub.changedLocked()
+	}
+	return !l.sub.paused
 }
 
 // endIfExpiredLocked finishes a message whose time has passed before it was handed out.

@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/mq/mq/internal/clock"
+	"github.com/mq/mq/internal/group"
 	"github.com/mq/mq/internal/record"
 	"github.com/mq/mq/internal/store"
 )
@@ -34,7 +35,7 @@ func (d *Draft) duplicateKeys() (keys []store.Digest) {
 }
 
 // repeated returns the earlier send of which a draft is a duplicate. It is for the writer.
-func (c *catalog) repeated(s *store.Snapshot, tp *topic, d *Draft, now clock.Instant) (Result, bool) {
+func (c *catalog) repeated(s *store.Snapshot, recordAt func(int64) record.Record, tp *topic, d *Draft, now clock.Instant) (Result, bool) {
 	if tp != nil && d.hasDedup() {
 		first, ok := s.FirstSend(tp.id, d.Dedup)
 		if ok && now.Millis()-first.At < c.opts.DedupWindow.Milliseconds() {
@@ -43,28 +44,66 @@ func (c *catalog) repeated(s *store.Snapshot, tp *topic, d *Draft, now clock.Ins
 	}
 	if tp != nil && d.Unique {
 		holder, ok := s.Named(tp.id, uniqueName(string(d.Indexed.UniqueKey)))
-		if ok && now.Wall.UnixMilli() < holder.ExpireAt && c.isUnfinished(s, tp, holder) {
+		if ok && now.Wall.UnixMilli() < holder.ExpireAt && c.stillWaits(s, recordAt, tp, holder) {
 			return Result{holder.QueueID, holder.QueueOffset, holder.LogOffset, true, holder.ID}, true
 		}
 	}
 	return Result{}, false
 }
 
-// isUnfinished reports whether a message is scheduled, or some group has yet to finish
-// it. In a topic without a group, that holds for as long as it is kept.
-func (c *catalog) isUnfinished(s *store.Snapshot, tp *topic, m store.Named) bool {
+// stillWaits reports whether every run of a message is yet to begin, so that it can stand for
+// a repeat. Some group must wait for it, and none may be running it or have ended it.
+// Nothing records which groups filtered a message out, so their filters are asked again.
+func (c *catalog) stillWaits(s *store.Snapshot, recordAt func(int64) record.Record, tp *topic, m store.Named) bool {
 	if s.Contains(store.Waits, m.LogOffset) {
 		return true
 	}
 	inTopic := m.LogOffset >= tp.floor && !tp.removed(s, m.LogOffset)
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	for _, r := range tp.readers {
-		if r.hasBegunLocked(m.LogOffset) || inTopic && r.isAheadLocked(m.LogOffset, m.QueueID, m.QueueOffset) {
+	var groups standings
+	c.locked(func() { groups = tp.standingsLocked(m, inTopic) })
+	selects := func(f Filter) bool {
+		if f.equal(Filter{}) {
 			return true
 		}
+		r := recordAt(m.LogOffset)
+		return r == nil || f.matches(r)
 	}
-	return inTopic && len(tp.readers) == 0
+	if groups.running || slices.ContainsFunc(groups.passed, selects) {
+		return false
+	}
+	return groups.waiting || slices.ContainsFunc(groups.ahead, selects)
+}
+
+// standings is how a topic's groups stand to one message.
+type standings struct {
+	running, waiting bool     // some group has begun it, and has or has not got it in hand
+	ahead, passed    []Filter // the filters of those that have yet to come to it, and of those that are done with it
+}
+
+// standingsLocked takes a topic without a group to wait for its first one.
+func (tp *topic) standingsLocked(m store.Named, inTopic bool) (groups standings) {
+	pulled := m.LogOffset < tp.pulledTo
+	if len(tp.readers) == 0 {
+		return standings{running: pulled, waiting: inTopic}
+	}
+	for _, r := range tp.readers {
+		status, err := r.state.Status(m.LogOffset)
+		store.Check(err)
+		ahead := inTopic && r.isAheadLocked(m.LogOffset, m.QueueID, m.QueueOffset)
+		switch {
+		case status == group.Leased || status == group.GivenUp || status == group.Settled:
+			groups.running = true
+		case status != group.Done || r.inheriting && r.hasBegunLocked(m.LogOffset):
+			groups.waiting = true
+		case r.Offsets != nil:
+			groups.running, groups.waiting = groups.running || pulled || !ahead, true
+		case ahead:
+			groups.ahead = append(groups.ahead, r.filter)
+		default:
+			groups.passed = append(groups.passed, r.filter)
+		}
+	}
+	return groups
 }
 
 // hasBegunLocked reports whether the reader has an unfinished row for a message, or is to be handed one.

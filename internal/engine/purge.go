@@ -47,7 +47,7 @@ func (p *rowPurge) purge(c *commit, s *subscription, limit int) int {
 	defer p.delivery.mu.Unlock()
 	for _, row := range rows {
 		if s.heir != nil && s.handover.From[row.Source] <= row.Offset && row.Offset < s.handover.To[row.Source] {
-			store.Check(s.heir.state.Admit(row.Offset, row.Source, row.Key, 0))
+			store.Check(s.heir.state.Admit(row.Offset, row.Source, row.Keys(), 0))
 			s.heir.saveLocked()
 		}
 		s.state.Discard(row)

@@ -3,7 +3,9 @@ package engine
 import (
 	"bytes"
 	"hash/fnv"
+	"slices"
 
+	"github.com/mq/mq/internal/group"
 	"github.com/mq/mq/internal/record"
 	"github.com/mq/mq/internal/store"
 )
@@ -22,9 +24,9 @@ const (
 
 // fetched is a copy of a record that follows a subscription's cursor.
 type fetched struct {
-	record   record.Record
-	orderKey uint64
-	expiry   int64
+	record record.Record
+	keys   group.Keys
+	expiry int64
 }
 
 // fetchedPage is the matching records of one stretch of one source.
@@ -67,7 +69,7 @@ func (s *subscription) admitLocked() (record.Record, error) {
 	offset := next.record.LogOffset()
 	if s.delivery.hasExpired(next.expiry) {
 		s.countExpiredLocked(offset)
-	} else if err := s.state.Admit(offset, page.source, next.orderKey, attempts); err != nil {
+	} else if err := s.state.Admit(offset, page.source, next.keys, attempts); err != nil {
 		return nil, err
 	}
 	page.records[0], page.records = fetched{}, page.records[1:]
@@ -119,9 +121,14 @@ func (s *subscription) hasBeyondCursor(source int) bool {
 	return tp != nil && max(s.Cursors[source], tp.floor) < tp.end
 }
 
-// nextFetchLocked returns the fetch that would refill the empty read-ahead, or nil.
+// nextFetchLocked returns the fetch that would refill the empty read-ahead, or nil. The two
+// sources take turns, so that letters which are redriven again and again starve nothing.
 func (s *subscription) nextFetchLocked() (*fetch, error) {
-	for _, source := range [...]int{store.FromRetries, store.FromTopic} {
+	sources := [...]int{store.FromRetries, store.FromTopic}
+	if s.ahead.current.source == store.FromRetries {
+		slices.Reverse(sources[:])
+	}
+	for _, source := range sources {
 		if s.hasBeyondCursor(source) && !s.ahead.fetching {
 			return s.newFetchLocked(source, s.Cursors[source])
 		}
@@ -161,6 +168,9 @@ func (s *subscription) newFetchLocked(source int, from int64) (*fetch, error) {
 	}
 	if source == store.FromTopic {
 		v.lastBlock, f.notBefore = s.ahead.lastBlock, s.NotBefore
+	}
+	if s.isBroadcast() {
+		s.topic().pulledTo = v.end
 	}
 	s.ahead.fetching = true
 	return f, nil
@@ -207,12 +217,19 @@ func (f *fetch) add(r record.Record, offset int64) {
 	case f.notBefore != 0:
 		f.reached = r.StoreTime() >= f.notBefore
 	case f.wants(r):
-		next := fetched{record: bytes.Clone(r), expiry: f.view.expiryOf(r)}
-		if f.ordered {
-			next.orderKey = orderHash(record.OrderKey(r.Properties()))
-		}
-		f.page.records = append(f.page.records, next)
+		f.page.records = append(f.page.records, fetched{bytes.Clone(r), f.keysOf(r), f.view.expiryOf(r)})
 	}
+}
+
+func (f *fetch) keysOf(r record.Record) (keys group.Keys) {
+	properties := r.Properties()
+	if f.ordered {
+		keys[group.OrderLine] = orderHash(record.OrderKey(properties))
+	}
+	if key := record.Property(properties, record.PropUniqueKey); len(key) > 0 {
+		keys[group.UniqueLine] = uniqueName(string(key)).LineKey()
+	}
+	return keys
 }
 
 func (f *fetch) wants(r record.Record) bool {

@@ -344,9 +344,16 @@ func (r Reader) QueueOffsetAt(topic string, queue int32, p Position) (offset int
 // Queue returns at most max of a queue's records from an offset on, and skips damaged and expired ones.
 func (r Reader) Queue(topic string, queue int32, from int64, max int) (records []record.Record, err error) {
 	var damaged []int64
-	err = r.readQueue(topic, queue, func(v *topicView) {
+	var v *topicView
+	err = r.catalog.read(func() error {
+		tp, err := r.catalog.queueLocked(topic, queue)
+		if err == nil {
+			v, tp.pulledTo = tp.view(), tp.end
+		}
+		return err
+	}, func(s *store.Snapshot) {
 		size := 0
-		for offset := range v.inQueue(queue, from) {
+		for offset := range v.in(s).inQueue(queue, from) {
 			if len(records) >= max || size >= pageBytes {
 				return
 			}

@@ -227,7 +227,7 @@ func (r *room) sizeOfDuplicates(request *Request) (size int64, err error) {
 		for i := range request.Drafts {
 			d := &request.Drafts[i]
 			keys := d.duplicateKeys()
-			first, duplicate := r.catalog.repeated(s, r.catalog.topics[d.Topic], d, now)
+			first, duplicate := r.catalog.repeated(s, s.Record, r.catalog.topics[d.Topic], d, now)
 			if duplicate && d.Unique && request.frees != nil {
 				duplicate = !request.frees(d.Topic, first)
 			}

@@ -1,7 +1,9 @@
 package engine
 
 import (
+	"cmp"
 	"iter"
+	"slices"
 
 	"github.com/mq/mq/internal/group"
 	"github.com/mq/mq/internal/store"
@@ -65,4 +67,22 @@ func (u unfinished) rows(s *store.Snapshot, from int64) iter.Seq[group.Row] {
 		}
 		yieldUpTo(noOffset)
 	}
+}
+
+// firstWaiting returns the Waiting row that is due first. If there is none, its Due is group.Never.
+func (u unfinished) firstWaiting(s *store.Snapshot) group.Row {
+	first := group.Row{Due: group.Never}
+	for stored := range s.DueRows(u.id, 1, 0) {
+		_, replaced := slices.BinarySearchFunc(u.unsaved, stored.Offset, func(r group.Row, offset int64) int { return cmp.Compare(r.Offset, offset) })
+		if !replaced {
+			first = stored
+			break
+		}
+	}
+	for _, row := range u.unsaved {
+		if row.Status == group.Waiting && row.Due < first.Due {
+			first = row
+		}
+	}
+	return first
 }

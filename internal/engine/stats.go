@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/mq/mq/internal/clock"
 	"github.com/mq/mq/internal/group"
 	"github.com/mq/mq/internal/record"
 	"github.com/mq/mq/internal/store"
@@ -67,6 +68,8 @@ type groupCensus struct {
 	position store.Position
 	work     unfinished
 	begun    int64 // It has so many unfinished messages before its cursors.
+	// These are State.OldestDue.
+	oldest, dueSince int64
 }
 
 func (c *census) captureLocked() error {
@@ -86,6 +89,7 @@ func (c *census) captureLocked() error {
 		for topic, s := range subscriptions {
 			count := func(status group.Status) int64 { return int64(s.state.Count(status)) }
 			g := groupCensus{position: s.Position, work: s.unfinishedLocked(), begun: int64(s.state.Len())}
+			g.oldest, g.dueSince = s.state.OldestDue()
 			g.position.Offsets = slices.Clone(s.Offsets)
 			g.GroupStats = GroupStats{
 				Group: name, Topic: topic, Consumers: len(s.members), Ready: count(group.Ready) + count(group.Parked),
@@ -108,12 +112,11 @@ func (c *census) complete(s *store.Snapshot) {
 		topic.Messages = v.messages()
 		messages[topic.Name], v.lastBlock = topic.Messages, store.Block{}
 	}
-	now := c.clock.Now().Wall.UnixMilli()
+	now := c.clock.Now()
 	for _, g := range c.groups {
 		g.Dead += messages[record.DeadPrefix+g.Group]
-		if oldest := g.addBacklog(c.all, &c.usage); oldest != noOffset {
-			g.OldestAge = time.Duration(max(now-storeTime(s.Record(oldest)), 0)) * time.Millisecond
-		}
+		g.addBacklog(c.all, &c.usage)
+		g.OldestAge = g.oldestAge(s, now)
 		c.stats.Groups = append(c.stats.Groups, g.GroupStats)
 	}
 	for name, v := range c.all.topics {
@@ -126,15 +129,27 @@ func (c *census) complete(s *store.Snapshot) {
 	}
 }
 
-// addBacklog counts what lies beyond the cursors, and returns the offset of the oldest unfinished message.
-func (g *groupCensus) addBacklog(all *storeView, usage *usage) int64 {
-	oldest, behind, begun := int64(noOffset), int64(0), g.begun
-	if g.begun > 0 {
-		for row := range g.work.rows(all.Snapshot, 0) {
-			oldest = row.Offset
-			break
+// oldestAge returns how long work has been due: since it was stored, or since its planned wait ended.
+func (g *groupCensus) oldestAge(s *store.Snapshot, now clock.Instant) time.Duration {
+	if g.Retrying > 0 {
+		switch first := g.work.firstWaiting(s); {
+		case first.Due > now.Millis():
+		case first.DueSince == 0:
+			g.oldest = min(g.oldest, first.Offset)
+		default:
+			g.dueSince = min(g.dueSince, first.DueSince)
 		}
 	}
+	age := max(now.Millis()-g.dueSince, 0)
+	if g.oldest != noOffset {
+		age = max(age, now.Wall.UnixMilli()-storeTime(s.Record(g.oldest)))
+	}
+	return time.Duration(age) * time.Millisecond
+}
+
+// addBacklog counts what lies beyond the cursors.
+func (g *groupCensus) addBacklog(all *storeView, usage *usage) {
+	behind, begun := int64(0), g.begun
 	for source, v := range [store.Sources]*topicView{all.topics[g.Topic], all.topics[record.RetryPrefix+g.Group]} {
 		if v == nil {
 			continue
@@ -150,13 +165,12 @@ func (g *groupCensus) addBacklog(all *storeView, usage *usage) int64 {
 		g.Ready = max(g.Ready-removed, 0)
 		kept, _ := v.afterRemoved(cursor)
 		if first := v.first(kept); first < v.end {
-			oldest = min(oldest, first)
+			g.oldest = min(g.oldest, first)
 		}
 		behind += usage.addReader(v, cursor, begun, removed)
 		begun = 0 // They all count for the group's own topic.
 	}
 	usage.addGroup(g.Group, g.Topic, behind)
-	return oldest
 }
 
 // removedAhead returns how many of the messages that the group has yet to come to have been removed.

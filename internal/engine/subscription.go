@@ -33,7 +33,7 @@ type subscription struct {
 	unsaved      bool // It is in delivery.unsaved.
 	offsetsMoved bool // The cursor has yet to follow Offsets.
 
-	// Its members agree on the filter and on order.
+	// Its members agree on the filter and on order. Both are written behind, and stay when the last has left.
 	members []*Member
 	joins   int // It counts the members that it has ever had.
 	filter  Filter
@@ -61,9 +61,10 @@ type retirement struct {
 func newSubscription(d *delivery, row store.Subscription) *subscription {
 	s := &subscription{
 		delivery: d, id: row.ID, group: row.Group, Position: row.Position, savedCursors: row.Cursors, lapseAt: clock.Never,
-		paused: row.Paused, expired: row.Expired,
+		paused: row.Paused, expired: row.Expired, ordered: row.Ordered,
 		retirement: retirement{retired: row.Retired, handover: row.Handover},
 	}
+	s.filter, _ = NewFilter(row.Tags, row.Where) // It was valid when it was stored.
 	if s.isBroadcast() {
 		s.state = group.New(nil, &d.gate)
 	} else {
@@ -81,6 +82,7 @@ func (s *subscription) rowLocked() store.Subscription {
 	row := store.Subscription{
 		ID: s.id, Group: s.group, Position: s.Position, Paused: s.paused, Expired: s.expired, Retired: s.retired, Handover: s.handover,
 		Waiting: s.state.Count(group.Waiting), Parked: s.state.Count(group.Parked),
+		Selection: store.Selection{Tags: s.filter.tags, Where: s.filter.where, Ordered: s.ordered},
 	}
 	row.Offsets = slices.Clone(s.Offsets)
 	if tp := s.topic(); tp != nil {
@@ -94,6 +96,9 @@ func (s *subscription) restore(snapshot *store.Snapshot, stored store.Subscripti
 	if s.retired {
 		s.state.Revoke()
 		return
+	}
+	if tp := s.topic(); s.Offsets != nil {
+		tp.pulledTo = tp.end // Its client may have outlived the last process.
 	}
 	for row := range snapshot.DueRows(s.id, 0, 0) {
 		if row.Status == group.Waiting {
@@ -306,6 +311,6 @@ func (c claim) endLocked(stored bool) {
 		return
 	}
 	if err := c.Finish(); err != nil {
-		c.sub.delivery.opts.Log(slog.LevelError, "an OrderKey cannot move on", slog.String("group", c.sub.group), slog.Any("error", err))
+		c.sub.delivery.opts.Log(slog.LevelError, "a key cannot move on", slog.String("group", c.sub.group), slog.Any("error", err))
 	}
 }

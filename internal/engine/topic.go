@@ -29,7 +29,8 @@ type topic struct {
 	dropped  int64
 	deleted  bool
 
-	turn       int // The writer gives this queue the next message without an order key.
+	turn       int   // The writer gives this queue the next message without an order key.
+	pulledTo   int64 // Records before this offset may be with a reader whose answers the engine does not see.
 	readers    []reader
 	broadcasts []*subscription
 	arrival    signal

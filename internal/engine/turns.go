@@ -7,11 +7,13 @@ type turns struct {
 	topics []topicTurn
 	// waiting says that the topic whose turn it is cannot deliver yet, and that no other may pass it.
 	waiting bool
+	returns int64 // the number of returning messages that the member has taken
 }
 
 type topicTurn struct {
 	weight, credit int64
-	next           int64 // The topic has no work before this log offset, and none at all if it is noOffset.
+	lastReturn     int64 // turns.returns as of its last returning message
+	next           int64 // the log offset of its next work, a rank from rankReturning, or noOffset if it has none
 }
 
 func newTurns(topics int, weights []int) turns {
@@ -20,6 +22,17 @@ func newTurns(topics int, weights []int) turns {
 		t.topics[i].weight = int64(weight)
 	}
 	return t
+}
+
+// rankReturning has a topic's returning messages go before all log offsets, or after
+// them if they must wait a turn. Among such topics, the one served longest ago goes first.
+func (t *turns) rankReturning(topic int, waits bool) {
+	turn := &t.topics[topic]
+	if waits {
+		turn.next = min(turn.next, noOffset/2+turn.lastReturn)
+	} else {
+		turn.next = -noOffset + turn.lastReturn
+	}
 }
 
 // choose returns the topic whose turn it is, or -1 if none has work. Its turn
@@ -53,7 +66,11 @@ func (t topicTurn) goesBefore(other topicTurn) bool {
 }
 
 // served gives each topic that has work its weight in credit, at the cost of the chosen one.
-func (t *turns) served(chosen int) {
+func (t *turns) served(chosen int, returning bool) {
+	if returning {
+		t.returns++
+		t.topics[chosen].lastReturn = t.returns
+	}
 	for i := range t.topics {
 		if turn := &t.topics[i]; turn.next != noOffset {
 			turn.credit += turn.weight

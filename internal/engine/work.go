@@ -137,9 +137,9 @@ func (w Work) RetryNow(ctx context.Context, groupName, id string) error {
 		case group.Leased:
 			return errs.New(errs.Invalid, "message %s is in flight", id)
 		case group.Parked:
-			return errs.New(errs.Invalid, "message %s waits behind an earlier one with its OrderKey", id)
+			return errs.New(errs.Invalid, "message %s waits behind an earlier one with its OrderKey or UniqueKey", id)
 		}
-		return s.state.RetryNow(offset)
+		return s.state.RetryNow(offset, w.delivery.clock.Now().Steady())
 	})
 }
 

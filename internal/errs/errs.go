@@ -25,6 +25,9 @@ var (
 // ReadOnly refuses a write to a store that was opened for reading.
 var ReadOnly = New(Invalid, "the broker is read-only")
 
+// OtherFilter refuses a consumer that must not change its group's filter.
+var OtherFilter = New(Invalid, "another filter")
+
 // New returns an error that wraps kind and gives the cause.
 func New(kind error, format string, args ...any) error {
 	return fmt.Errorf("%w: %w", kind, fmt.Errorf(format, args...))

@@ -115,31 +115,6 @@ func (s *State) noteCold(row Row) {
 	}
 }
 
-// wakeRetries makes due retries ready, a page at a time.
-func (s *State) wakeRetries(now int64) error {
-	const page = 256
-	for s.ready.Len() == 0 && s.coldDue <= now {
-		rows, err := s.store.Due(s.coldDue, s.coldOffset, page+1)
-		if err != nil {
-			return err
-		}
-		s.coldDue = Never
-		for i, row := range rows {
-			if row.Due > now || i == page {
-				s.noteCold(row)
-				break
-			}
-			if s.slots[row.Offset] == nil {
-				s.move(s.adopt(row), Ready)
-			}
-		}
-	}
-	for s.ready.Len() <= page && s.waiting.firstDue() <= now {
-		s.move(s.waiting.first(), Ready)
-	}
-	return nil
-}
-
 // find returns the slot of an unfinished message, or nil.
 func (s *State) find(offset int64) (*slot, error) {
 	if m := s.slots[offset]; m != nil {
@@ -169,29 +144,6 @@ func (s *State) adopt(row Row) *slot {
 	s.slots[row.Offset] = m
 	s.enqueue(m)
 	return m
-}
-
-func (s *State) tail(key uint64) (int64, error) {
-	if tail, ok := s.tails[key]; ok {
-		return tail, nil
-	}
-	if tail, ok := s.savingTails[key]; ok {
-		return tail, nil
-	}
-	if s.store == nil {
-		return None, nil
-	}
-	return s.store.Tail(key)
-}
-
-func (s *State) setTail(key uint64, tail int64) {
-	if s.tails == nil {
-		s.tails = map[uint64]int64{}
-	}
-	s.tails[key] = tail
-	if s.store == nil && tail == None {
-		delete(s.tails, key)
-	}
 }
 
 func (s *State) touch(m *slot) {

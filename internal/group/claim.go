@@ -70,7 +70,7 @@ func (c Claim) Abort(now time.Time) {
 	case c.Status == GivenUp:
 		c.state.move(m, GivenUp)
 	case m.holder.left:
-		c.state.release(m)
+		c.state.giveBack(m)
 	case abandoned:
 		c.state.fail(m, abandonment, now)
 	default:

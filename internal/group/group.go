@@ -1,5 +1,5 @@
 // Package group holds the rules by which a consumer group works through a
-// topic: leases, retries, per-key order and crash loops.
+// topic: leases, retries, turns, keys and crash loops.
 //
 // A State has no clock, disk, lock or goroutine. Its caller admits messages in
 // log order, reports events with the current time, and stores Changes. Every
@@ -26,7 +26,7 @@ const (
 	Ready                 // It waits for a member to take it.
 	Leased                // It waits for its holder's answer.
 	Waiting               // It waits for Due.
-	Parked                // It waits for the previous message with its key.
+	Parked                // It waits for an earlier message with one of its keys.
 	GivenUp               // It waits to be moved to the dead letters.
 	Settled               // The commit that stored the row finished it, but its key has yet to be passed on.
 	statuses
@@ -44,12 +44,12 @@ type Row struct {
 	Source   int // Source says which of the caller's topics holds the message.
 	Status   Status
 	Attempts int
-	Crashes  int    // Crashes counts the unclean stops in a row that found it leased.
-	Alone    bool   // Alone says that its latest lease ran alone.
-	Due      int64  // Due is when Waiting ends or a lease lapses.
-	Key      uint64 // Key is its order key, or 0.
-	Next     int64  // Next is the row parked directly behind it, or None.
-	Previous int64  // Previous is the row that a Parked one stands directly behind.
+	Crashes  int   // Crashes counts the unclean stops in a row that found it leased.
+	Alone    bool  // Alone says that its latest lease ran alone.
+	Due      int64 // Due is when Waiting ends or a lease lapses. For a Ready row it numbers its return, or is 0.
+	DueSince int64 // DueSince is when its last planned wait ends or ended, or 0 if it has had none.
+	Lines    [lineKinds]Link
+	MaxBatch int    // MaxBatch, unless it is 0, is the largest batch that it may be part of.
 	Released bool   // Released says that a lease on it was given back, which left no attempt to show for it.
 	Cause    string // Cause is why its last attempt failed.
 }
@@ -71,6 +71,7 @@ type slot struct {
 	watcher     Watcher // It is told if the lease ends without its holder's answer.
 	serial      int     // It counts leases, so that an old one cannot act on a new one.
 	size        int     // This many bytes are charged to holder.
+	batch       int     // It was handed out in a batch of this size, or 0 if alone.
 	claimed     bool    // A commit under way is to finish it.
 	settling    bool    // That commit is being written.
 	abandoned   bool    // Its holder will not answer if that commit fails.
@@ -89,8 +90,11 @@ type State struct {
 	spare  *slot         // Admit uses this finished slot again.
 	counts [statuses]int // They count all rows, in memory or not.
 
-	ready, suspects, givenUp queue // These are ordered by offset.
-	leased, waiting          queue // These are ordered by Due.
+	inPlace, suspects, givenUp queue // These are ordered by offset.
+	returning, leased, waiting queue // These are ordered by Due.
+
+	returns        int64 // the number of messages that have joined returning
+	returningWaits bool  // inPlace has the next turn
 
 	// No Waiting row outside memory sorts before this.
 	coldDue, coldOffset int64
@@ -107,8 +111,8 @@ type State struct {
 func New(store Store, gate *Gate) *State {
 	return &State{
 		store: store, gate: gate, coldDue: Never,
-		slots:  map[int64]*slot{},
-		leased: queue{byDue: true}, waiting: queue{byDue: true},
+		slots:     map[int64]*slot{},
+		returning: queue{byDue: true}, leased: queue{byDue: true}, waiting: queue{byDue: true},
 	}
 }
 
@@ -128,32 +132,23 @@ func (s *State) Len() (n int) {
 	return n
 }
 
-// Admit adds the next message of the log, behind any unfinished one with its key.
-func (s *State) Admit(offset int64, source int, key uint64, attempts int) error {
-	status, previous := Ready, int64(0)
-	if key != 0 {
-		tail, err := s.tail(key)
-		if err != nil {
-			return err
-		}
-		if tail != None {
-			last, err := s.load(tail)
-			if err != nil {
-				return err
-			}
-			last.Next, status, previous = offset, Parked, tail
-			s.touch(last)
-		}
-		s.setTail(key, offset)
-	}
+// Admit adds the next message of the log, behind any unfinished one with one of its keys.
+func (s *State) Admit(offset int64, source int, keys Keys, attempts int) error {
 	m := s.spare
 	s.spare = nil
 	if m == nil {
 		m = new(slot)
 	}
-	*m = slot{Row: Row{Offset: offset, Source: source, Attempts: attempts, Key: key, Next: None, Previous: previous}, serial: m.serial, dirtyAt: None}
+	*m = slot{Row: Row{Offset: offset, Source: source, Attempts: attempts}, serial: m.serial, dirtyAt: None}
+	if err := s.joinLines(&m.Row, keys); err != nil {
+		return err
+	}
 	s.slots[offset] = m
-	s.move(m, status)
+	if m.isFirstInLines() {
+		s.move(m, Ready)
+	} else {
+		s.move(m, Parked)
+	}
 	return nil
 }
 
@@ -165,9 +160,6 @@ func (s *State) Drop(offset int64) (bool, error) {
 	if err != nil || m == nil || m.claimed {
 		return false, err
 	}
-	if err := s.leaveLine(m); err != nil {
-		return false, err
-	}
 	serial := m.serial
 	m.dropped = m.Status == Leased
 	err = s.finish(m)
@@ -175,32 +167,6 @@ func (s *State) Drop(offset int64) (bool, error) {
 		m.serial = serial
 	}
 	return true, err
-}
-
-// leaveLine takes a Parked message out of its key's line, and does nothing to any other.
-func (s *State) leaveLine(m *slot) error {
-	if m.Status != Parked {
-		return nil
-	}
-	s.touch(m) // Saved takes it out of memory again, if an error leaves it parked.
-	before, err := s.load(m.Previous)
-	if err != nil {
-		return err
-	}
-	s.touch(before)
-	if m.Next == None {
-		s.setTail(m.Key, m.Previous)
-	} else {
-		after, err := s.load(m.Next)
-		if err != nil {
-			return err
-		}
-		after.Previous = m.Previous
-		s.touch(after)
-	}
-	before.Next = m.Next
-	m.Key, m.Next = 0, None
-	return nil
 }
 
 // Discard deletes a row of a revoked State, and passes no key on.
@@ -212,22 +178,18 @@ func (s *State) Discard(row Row) {
 		}
 		m = s.adopt(row)
 	}
-	if m.Key != 0 && m.Next == None {
-		s.setTail(m.Key, None)
+	for _, link := range m.Lines {
+		if link.Key != 0 && link.Next == None {
+			s.setTail(link.Key, None)
+		}
 	}
 	s.move(m, Done)
 }
 
-// finish ends a message and passes its key on.
+// finish ends a message and passes its keys on.
 func (s *State) finish(m *slot) error {
-	if m.Next != None {
-		next, err := s.load(m.Next)
-		if err != nil {
-			return err
-		}
-		s.move(next, Ready)
-	} else if m.Key != 0 {
-		s.setTail(m.Key, None)
+	if err := s.leaveLines(m); err != nil {
+		return err
 	}
 	s.move(m, Done)
 	if !m.stored {
@@ -252,9 +214,6 @@ func (s *State) moveUntil(m *slot, to Status, due int64) {
 	if m.Status == Leased && to != Leased {
 		s.endLease(m, to)
 	}
-	if to != Parked {
-		m.Previous = 0
-	}
 	s.counts[m.Status]--
 	s.counts[to]++
 	m.Status, m.Due = to, due
@@ -272,8 +231,10 @@ func (s *State) queueOf(m *slot) *queue {
 	switch {
 	case m.Status == Ready && m.Crashes >= suspectAfter:
 		return &s.suspects
+	case m.Status == Ready && m.Due != 0:
+		return &s.returning
 	case m.Status == Ready:
-		return &s.ready
+		return &s.inPlace
 	case m.Status == Leased && m.Due != Never:
 		return &s.leased
 	case m.Status == Waiting:

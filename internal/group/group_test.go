@@ -52,7 +52,7 @@ func newBench(t *testing.T, keys ...uint64) *bench {
 	b := &bench{t: t, store: &memoryStore{map[int64]Row{}, map[uint64]int64{}}}
 	b.start()
 	for offset, key := range keys {
-		require.NoError(t, b.Admit(int64(offset), 0, key, 0))
+		require.NoError(t, b.Admit(int64(offset), 0, Keys{key}, 0))
 	}
 	return b
 }
@@ -97,9 +97,8 @@ func (b *bench) crash() {
 func (b *bench) takeAll(now time.Time) (leases []Lease) {
 	for {
 		var lease Lease
-		ok, err := b.Take(&lease, b.member, now, false)
-		require.NoError(b.t, err)
-		if !ok {
+		require.NoError(b.t, b.Wake(b.member, now))
+		if !b.Take(&lease, b.member, now, false) {
 			return leases
 		}
 		leases = append(leases, lease)
@@ -147,7 +146,7 @@ func TestChangesThatWereNotStoredAreHandedOutAgain(t *testing.T) {
 	b.Saved(false)
 	b.save()
 	b.crash()
-	require.NoError(t, b.Admit(2, 0, 7, 0))
+	require.NoError(t, b.Admit(2, 0, Keys{7}, 0))
 	assert.Equal(t, 2, b.Count(Parked))
 	assert.Equal(t, []int64{0, 1, 2}, b.ackAll(epoch))
 }
@@ -171,7 +170,7 @@ func TestDroppingParkedMessagesMendsTheirLine(t *testing.T) {
 		require.NoError(t, err)
 		require.True(t, dropped)
 	}
-	require.NoError(t, b.Admit(5, 0, 7, 0))
+	require.NoError(t, b.Admit(5, 0, Keys{7}, 0))
 	assert.Equal(t, []int64{0, 3, 5}, b.ackAll(epoch))
 }
 

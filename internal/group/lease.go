@@ -1,9 +1,6 @@
 package group
 
-import (
-	"cmp"
-	"time"
-)
+import "time"
 
 // Member is one consumer: its policy, and what it holds of all the States that it takes from.
 type Member struct {
@@ -30,6 +27,10 @@ type Lease struct {
 	StoreFirst bool
 	// Delivered says that the message has been leased before.
 	Delivered bool
+	// Returning says that it has taken the turn of the messages that failed or snoozed.
+	Returning bool
+	// MaxBatch is that of the message's Row.
+	MaxBatch int
 
 	state  *State
 	slot   *slot
@@ -41,7 +42,12 @@ type Failure struct {
 	Cause string
 	Kind  FailureKind
 	After time.Duration
+	// Own says that the holder has named this message. Otherwise any message of its batch may be at fault.
+	Own bool
 }
+
+// Spends reports whether the Failure counts as an attempt.
+func (f Failure) Spends() bool { return f.Kind < Snooze }
 
 // FailureKind says what follows a Failure.
 type FailureKind uint8
@@ -63,6 +69,8 @@ type End struct {
 	// Released says that the attempt was given back. If not, Cause says why it failed.
 	Released bool
 	Cause    string
+	// Withdrawn says that the message was taken from its holder, and that the attempt has not merely failed.
+	Withdrawn bool
 }
 
 // Watcher is told of an End, during the call that causes it.
@@ -71,21 +79,22 @@ type Watcher interface{ LeaseEnded(End) }
 // LapseCause is the Cause of a lease that has run out.
 const LapseCause = "not acknowledged in time"
 
-// Take makes l a lease on the oldest ready message, and reports whether there is one. A renewed lease never lapses.
-func (s *State) Take(l *Lease, to *Member, now time.Time, renewed bool) (bool, error) {
-	if err := s.wakeRetries(now.UnixMilli()); err != nil {
-		return false, err
+// Fits reports whether the message whose turn it is may join a batch of some others.
+func (s *State) Fits(others int) bool {
+	m := s.next()
+	return m == nil || m.MaxBatch == 0 || others < m.MaxBatch
+}
+
+// Take makes l a lease on the message whose turn it is, and reports whether there is one. A renewed lease never lapses.
+func (s *State) Take(l *Lease, to *Member, now time.Time, renewed bool) bool {
+	m := s.next()
+	if m == nil || s.Paused(now) {
+		return false
 	}
-	s.giveUpSuspects(to)
-	m := s.ready.first()
-	if s.Paused(now) {
-		return false, nil
-	} else if suspect := s.suspects.first(); suspect != nil {
-		m = suspect
+	if m == s.suspects.first() {
 		s.isolate(m, After(now, to.Timeout))
-	} else if m == nil {
-		return false, nil
 	}
+	s.returningWaits = m.Due != 0
 	due := int64(Never)
 	if !renewed {
 		due = After(now, to.Timeout)
@@ -101,17 +110,9 @@ func (s *State) Take(l *Lease, to *Member, now time.Time, renewed bool) (bool, e
 	storeFirst := s.storeFirst > 0 || m.Crashes > 0
 	s.storeFirst = max(s.storeFirst-1, 0)
 	l.Offset, l.Source, l.Attempt, l.StoreFirst, l.Delivered = m.Offset, m.Source, m.Attempts, storeFirst, delivered
+	l.Returning, l.MaxBatch = s.returningWaits, m.MaxBatch
 	l.state, l.slot, l.serial = s, m, m.serial
-	return true, nil
-}
-
-// FirstReady returns the message that Take would lease, which is Done if there is none.
-func (s *State) FirstReady(now time.Time) (Row, error) {
-	err := s.wakeRetries(now.UnixMilli())
-	if m := cmp.Or(s.suspects.first(), s.ready.first()); m != nil {
-		return m.Row, err
-	}
-	return Row{}, err
+	return true
 }
 
 // NextReady returns when time alone next gives Take something to do.
@@ -138,7 +139,7 @@ func (s *State) Leave(member *Member) {
 	member.left = true
 	for _, m := range s.slots {
 		if m.holder == member && !m.claimed {
-			s.release(m)
+			s.giveBack(m)
 		}
 	}
 }
@@ -148,7 +149,7 @@ func (s *State) Revoke() {
 	s.revoked = true
 	for _, m := range s.slots {
 		if m.Status == Leased {
-			s.release(m)
+			s.giveBack(m)
 		}
 	}
 }
@@ -167,19 +168,9 @@ func (l *Lease) Charge(bytes int) {
 	}
 }
 
-// Watch has w told if the lease ends without an answer. If it has ended already, w is told at once.
-func (l *Lease) Watch(holder *Member, w Watcher) {
-	switch {
-	case l.Held():
-		l.slot.watcher = w
-	case l.Live():
-		w.LeaseEnded(End{Status: Done})
-	case holder.left || l.state.revoked:
-		w.LeaseEnded(End{Status: Ready, Released: true})
-	default:
-		w.LeaseEnded(End{Status: Ready, Cause: LapseCause})
-	}
-}
+// HandOut notes that a held lease goes to its receiver, in a batch of some size.
+// w, which may be nil, is told if the lease ends without an answer.
+func (l *Lease) HandOut(batch int, w Watcher) { l.slot.batch, l.slot.watcher = batch, w }
 
 // answer uses up the lease. It reports whether the answer has a message to act on.
 func (l *Lease) answer() (bool, error) {
@@ -230,7 +221,7 @@ func (l *Lease) Stored() bool { return l.slot.storedLease }
 func (l *Lease) Release() error {
 	held, err := l.answer()
 	if held {
-		l.state.release(l.slot)
+		l.state.giveBack(l.slot)
 	}
 	return err
 }
@@ -269,48 +260,62 @@ func (l *Lease) Extend(until int64) error {
 	return nil
 }
 
+// fail ends a lease. Only a message that has failed by itself is given up. One that has failed
+// among others returns in a batch of half the size, until the one at fault is alone.
 func (s *State) fail(m *slot, f Failure, now time.Time) {
 	policy, watcher := m.holder, m.takeWatcher()
 	m.Crashes, m.Alone = 0, false // The process has outlived this attempt.
 	if f.Kind != Snooze {
 		m.Cause = f.Cause
 	}
-	switch f.Kind {
-	case Backoff:
-		f.After = policy.backoff(m.Attempts)
-	case NoRoom:
-		f.After = max(f.After, policy.noteNoRoom(s.counts[Waiting], now))
-	case Outage:
-		policy.noteOutage(m, now)
+	shared := f.Spends() && !f.Own && m.batch > 1
+	if shared {
+		m.MaxBatch = (m.batch + 1) / 2
 	}
-	spent := f.Kind < Snooze
-	if !spent {
-		m.Attempts--
-		m.Released = true
-	}
-	switch {
-	case f.Kind == Permanent || spent && policy.exhausted(m.Attempts):
+	switch last := f.Kind == Permanent || f.Spends() && policy.exhausted(m.Attempts); {
+	case last && !shared:
 		s.move(m, GivenUp)
-	case f.After <= 0:
-		s.move(m, Ready)
-	default:
-		s.moveUntil(m, Waiting, After(now, f.After))
+	case last:
+		s.postponeUnspent(m, 0, now)
+	case f.Kind == Backoff:
+		s.postpone(m, policy.backoff(m.Attempts), now)
+	case f.Kind == RetryAfter:
+		s.postpone(m, f.After, now)
+	case f.Kind == Snooze:
+		m.DueSince = now.UnixMilli()
+		s.postponeUnspent(m, f.After, now)
+	case f.Kind == NoRoom:
+		s.postponeUnspent(m, max(f.After, policy.noteNoRoom(s.counts[Waiting], now)), now)
+	case f.Kind == Outage:
+		policy.noteOutage(m, now)
+		s.giveBack(m)
 	}
 	if watcher != nil {
 		watcher.LeaseEnded(End{Status: m.Status, Cause: f.Cause})
 	}
 }
 
-func (s *State) release(m *slot) {
+// postpone has a leased message return after a wait, or at once.
+func (s *State) postpone(m *slot, wait time.Duration, now time.Time) {
+	if wait > 0 {
+		m.DueSince = After(now, wait)
+		s.moveUntil(m, Waiting, m.DueSince)
+		return
+	}
+	s.moveUntil(m, Waiting, now.UnixMilli())
+	s.wakeUnsaved(now.UnixMilli())
+}
+
+func (s *State) postponeUnspent(m *slot, wait time.Duration, now time.Time) {
 	m.Attempts--
-	m.Alone, m.Released = false, true
-	s.move(m, Ready)
+	m.Released = true
+	s.postpone(m, wait, now)
 }
 
 func (s *State) endLease(m *slot, to Status) {
 	watcher := m.takeWatcher()
 	if watcher != nil {
-		end := End{Status: to, Released: to == Ready}
+		end := End{Status: to, Released: to == Ready, Withdrawn: true}
 		if to == GivenUp {
 			end.Cause = m.Cause
 		}
@@ -321,7 +326,7 @@ func (s *State) endLease(m *slot, to Status) {
 	}
 	m.holder.Held--
 	m.holder.Bytes -= m.size
-	m.holder, m.size = nil, 0
+	m.holder, m.size, m.batch = nil, 0, 0
 	m.serial++
 	s.gate.vacate(m)
 }

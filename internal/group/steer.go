@@ -1,5 +1,7 @@
 package group
 
+import "time"
+
 // Status returns what a message is waiting for. It is Done if the message has no
 // row, and Settled if a commit that is being written finishes it.
 func (s *State) Status(offset int64) (Status, error) {
@@ -20,14 +22,15 @@ func (s *State) Status(offset int64) (Status, error) {
 func (s Status) Unfinished() bool { return s != Done && s != GivenUp && s != Settled }
 
 // RetryNow ends the wait of a message that is Waiting, and does nothing to any other.
-func (s *State) RetryNow(offset int64) error {
+func (s *State) RetryNow(offset int64, now time.Time) error {
 	status, err := s.Status(offset)
 	if err != nil || status != Waiting {
 		return err
 	}
 	m, err := s.load(offset)
 	if err == nil {
-		s.move(m, Ready)
+		m.DueSince = min(m.DueSince, now.UnixMilli())
+		s.bringBack(m)
 	}
 	return err
 }
@@ -39,8 +42,10 @@ func (s *State) GiveUp(offset int64) (bool, error) {
 	if err != nil || m == nil || m.claimed {
 		return false, err
 	}
-	if err := s.leaveLine(m); err != nil {
-		return false, err
+	if m.Status == Parked { // Any other keeps its keys until its dead letter is stored.
+		if err := s.leaveLines(m); err != nil {
+			return false, err
+		}
 	}
 	if m.Cause == "" {
 		m.Cause = "abandoned"

@@ -203,11 +203,19 @@ type Position struct {
 	NotBefore int64
 }
 
+// Selection is the filter and the order with which a subscription's latest member joined.
+type Selection struct {
+	Tags    []string
+	Where   string
+	Ordered bool
+}
+
 // Subscription is one group's reading of one topic.
 type Subscription struct {
 	ID, TopicID int64
 	Group       string
 	Position
+	Selection
 	Paused  bool
 	Expired int64 // So many messages expired before it had finished them.
 	// Waiting and Parked count the rows that Open does not read.
@@ -228,8 +236,14 @@ type Handover struct {
 func (b *Batch) PutSubscription(s Subscription) {
 	f := ints(s.TopicID, s.Cursors[FromTopic], s.Cursors[FromRetries], s.Dropped).list(s.Offsets).text(s.Group)
 	f = f.ints(s.NotBefore, int64(s.Waiting), int64(s.Parked), bit(s.Paused), s.Expired)
+	f = f.ints(bit(s.Retired))
 	if s.Retired {
-		f = f.ints(1, s.Heir).ints(s.From[:]...).ints(s.To[:]...)
+		f = f.ints(s.Heir).ints(s.From[:]...).ints(s.To[:]...)
+	} else {
+		f = f.ints(bit(s.Ordered)).text(s.Where)
+		for _, tag := range s.Tags {
+			f = f.text(tag)
+		}
 	}
 	b.putIfChanged(tableState, stateKey(kindSubscription, s.ID), f)
 }
@@ -243,6 +257,11 @@ func parseSubscription(id int64, f fields) Subscription {
 	s.Retired = f.optional() != 0
 	if s.Retired {
 		s.Handover = Handover{f.int(), Cursors{f.int(), f.int()}, Cursors{f.int(), f.int()}}
+	} else if len(f) > 0 {
+		s.Ordered, s.Where = f.bool(), f.readText()
+		for len(f) > 0 {
+			s.Tags = append(s.Tags, f.readText())
+		}
 	}
 	return s
 }

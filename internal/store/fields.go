@@ -103,7 +103,7 @@ func (f *fields) int() int64 {
 	return v
 }
 
-// optional reads a number that format version 1 did not have, and that is 0 there.
+// optional reads a number that an older format version did not have, and that is 0 there.
 func (f *fields) optional() int64 {
 	if len(*f) == 0 {
 		return 0

@@ -25,7 +25,11 @@ func (s *Snapshot) Named(topicID int64, name Digest) (Named, bool) {
 	if f == nil {
 		return Named{}, false
 	}
-	return Named{f.int(), f.int(), f.int(), int32(f.int()), f.int(), f.readText()}, true
+	return parseNamed(f), true
+}
+
+func parseNamed(f fields) Named {
+	return Named{f.int(), f.int(), f.int(), int32(f.int()), f.int(), f.readText()}
 }
 
 // PutNamed replaces what Named returns.

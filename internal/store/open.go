@@ -12,7 +12,7 @@ import (
 )
 
 const (
-	formatVersion = 2
+	formatVersion = 3
 	formatKey     = "mq-format"
 
 	// Open checks every page of a file up to this size. Of a larger one it leaves
@@ -102,7 +102,7 @@ func (s *Store) load() error {
 			Corrupt("the head is missing")
 		}
 		s.head, s.view.logEnd = head, head.End
-		if version < formatVersion || len(s.file.stateLeaves.leaves) <= checkStateUpTo {
+		if version == 1 || len(s.file.stateLeaves.leaves) <= checkStateUpTo {
 			snapshot.checkRowCount(head.rows)
 		}
 		s.loadSizes(snapshot)
@@ -114,7 +114,7 @@ func (s *Store) load() error {
 		s.replay(frames)
 	})
 	if err == nil && version < formatVersion {
-		err = s.upgrade()
+		err = s.upgrade(version)
 	}
 	return err
 }
@@ -142,20 +142,6 @@ func (s *Store) replay(frames []frame) {
 			s.unfolded.count(&writes[i])
 		}
 	}
-}
-
-// upgrade puts what version 1 lacks into the overlay. The journal is not usable
-// before a fold, so the first commit stores all of it at once.
-func (s *Store) upgrade() error {
-	b, head, err := s.gather(func(b *Batch) Head {
-		b.put(tableMeta, []byte(formatKey), ints(formatVersion))
-		b.cutLastValues()
-		return b.Recount(s.head.Head)
-	})
-	if err == nil {
-		s.head.Head, s.view.overlay, s.unfolded = head, b.overlay, b.size
-	}
-	return err
 }
 
 func (s *Store) reopenForWriting() error {

@@ -43,17 +43,32 @@ func (b *Batch) PutRow(id int64, row group.Row) (grown int) {
 		b.delete(tableState, key)
 		return -1
 	}
-	b.put(tableState, key, ints(int64(row.Source), int64(row.Status), int64(row.Attempts), int64(row.Crashes),
-		bit(row.Alone), row.Due, int64(row.Key), row.Next).text(row.Cause).ints(bit(row.Released), row.Previous))
+	order, unique := row.Lines[group.OrderLine], row.Lines[group.UniqueLine]
+	f := ints(int64(row.Source), int64(row.Status), int64(row.Attempts), int64(row.Crashes), bit(row.Alone), row.Due, int64(order.Key), order.Next)
+	f = f.text(row.Cause).ints(bit(row.Released), order.Previous, row.DueSince-row.Due, int64(row.MaxBatch))
+	if unique.Key != 0 {
+		f = f.ints(int64(unique.Key), unique.Next, unique.Previous)
+	}
+	b.put(tableState, key, f)
 	return int(bit(old.Status == group.Done))
 }
 
 func parseRow(offset int64, f fields) group.Row {
-	return group.Row{
+	row := group.Row{
 		Offset: offset, Source: int(f.int()), Status: group.Status(f.int()), Attempts: int(f.int()), Crashes: int(f.int()),
-		Alone: f.bool(), Due: f.int(), Key: uint64(f.int()), Next: f.int(), Cause: f.readText(), Released: f.optional() != 0,
-		Previous: f.optional(),
+		Alone: f.bool(), Due: f.int(),
 	}
+	order := group.Link{Key: uint64(f.int()), Next: f.int()}
+	row.Cause, row.Released, order.Previous = f.readText(), f.optional() != 0, f.optional()
+	row.DueSince, row.MaxBatch = row.Due+f.optional(), int(f.optional())
+	if row.Status != group.Parked {
+		order.Previous = group.None // Older formats have 0 here.
+	}
+	if order.Key != 0 {
+		row.Lines[group.OrderLine] = order
+	}
+	row.Lines[group.UniqueLine] = group.Link{Key: uint64(f.optional()), Next: f.optional(), Previous: f.optional()}
+	return row
 }
 
 // Row returns a subscription's row, which is Done if there is none.

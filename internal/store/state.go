@@ -220,6 +220,9 @@ func (s *Snapshot) FiredAt(offset int64) (Fired, bool) {
 // Digest stands for a dedup key. The zero value is no key.
 type Digest [2]int64
 
+// LineKey returns what stands for the same key in a group's lines.
+func (d Digest) LineKey() uint64 { return uint64(d[1]) }
+
 // FirstSend is what the last send with a dedup key was told.
 type FirstSend struct {
 	At                     int64 // It is a steady time.

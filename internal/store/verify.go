@@ -77,14 +77,15 @@ func (b *Batch) Recount(head Head) Head {
 	return head
 }
 
-// linkBackwards gives each parked row of a subscription its Previous.
+// linkBackwards gives each parked row of a subscription its Previous in the line of its order key.
 func (b *Batch) linkBackwards(id int64) {
 	for row := range b.Rows(id, 0) {
-		if row.Next == group.None {
+		link := row.Lines[group.OrderLine]
+		if link.Key == 0 || link.Next == group.None {
 			continue
 		}
-		if next := b.Row(id, row.Next); next.Status == group.Parked {
-			next.Previous = row.Offset
+		if next := b.Row(id, link.Next); next.Status == group.Parked {
+			next.Lines[group.OrderLine].Previous = row.Offset
 			b.PutRow(id, next)
 		}
 	}

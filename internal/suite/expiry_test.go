@@ -261,19 +261,36 @@ func TestExpiryFreesAUniqueKey(t *testing.T) {
 	})
 }
 
-func TestDeadLettersDoNotExpireUntilRedriven(t *testing.T) {
+func TestRedriveLeavesALetterThatIsPastItsExpireAt(t *testing.T) {
 	inBubble(t, mq.Options{}, func(t *testing.T, r *rig) {
 		c := r.worker(mq.ConsumerOptions{MaxAttempts: 1})
-		r.send(expiring("old", time.Minute))
-		require.NoError(t, r.expect(c, "old", 1).Nack(errors.New("failed")))
+		old := r.send(expiring("old", time.Hour))
+		r.send(expiring("good", time.Hour+time.Minute))
+		r.send(expiring("soon", time.Hour+time.Minute))
+		for _, body := range []string{"old", "good", "soon"} {
+			require.NoError(t, r.expect(c, body, 1).Nack(errors.New("failed")))
+		}
 		time.Sleep(time.Hour)
-		require.Len(t, collect(t, r.DeadLetters(t.Context(), "g")), 1)
+		letters := collect(t, r.DeadLetters(t.Context(), "g"))
+		require.Len(t, letters, 3)
 		r.requireExpired(0, 0)
-		n, err := r.Redrive(t.Context(), "g", nil)
-		require.NoError(t, err)
-		require.Equal(t, 1, n)
-		assert.Nil(t, r.poll(c))
+
+		n, err := r.RedriveAt(t.Context(), "g", letters[0].CommitLogOffset)
+		assert.Zero(t, n)
+		require.ErrorIs(t, err, mq.ErrInvalid)
+		n, err = r.Redrive(t.Context(), "g", nil)
+		assert.Equal(t, 2, n)
+		require.ErrorContains(t, err, "ExpireAt")
+		require.ErrorContains(t, err, old.ID)
+		assert.Equal(t, []string{"old"}, r.bodies("%DLQ%g"))
+
+		require.NoError(t, r.expect(c, "good", 1).Ack())
+		time.Sleep(time.Minute)
+		assert.Nil(t, r.poll(c), "a redriven letter expires like any message")
 		assert.EqualValues(t, 1, r.stats().Groups[0].Expired)
+		n, err = r.Discard(t.Context(), "g", nil)
+		require.NoError(t, err)
+		assert.Equal(t, 1, n)
 	})
 }
 

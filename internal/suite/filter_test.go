@@ -123,3 +123,31 @@ func TestABatchWithoutWaitLooksPastManyMisses(t *testing.T) {
 		assert.Equal(t, []string{"5", "2500"}, r.bodies("t"), "a miss counts as consumed")
 	})
 }
+
+func TestKeepFilterRefusesToChangeAGroup(t *testing.T) {
+	r := newRig(t)
+	own := mq.ConsumerOptions{Tags: []string{"sms", "email"}, Where: "size > 2", Ordered: true}
+	join := func(opts mq.ConsumerOptions, keep bool) error {
+		opts.Group, opts.Topic, opts.KeepFilter = "g", "t", keep
+		c, err := r.NewConsumer(opts)
+		if err != nil {
+			return err
+		}
+		return c.Close()
+	}
+	require.NoError(t, join(own, true), "a new group")
+	require.NoError(t, r.Seek(t.Context(), "g", "t", mq.Earliest))
+	r.reopen()
+	for _, other := range []mq.ConsumerOptions{
+		{Ordered: true}, {Tags: own.Tags, Where: own.Where}, {Tags: own.Tags[:1], Where: own.Where, Ordered: true}, {Tags: own.Tags, Ordered: true},
+	} {
+		err := join(other, true)
+		require.ErrorIs(t, err, mq.ErrOtherFilter)
+		require.ErrorIs(t, err, mq.ErrInvalid)
+		require.ErrorContains(t, err, own.Where)
+	}
+	require.NoError(t, join(own, true))
+	require.NoError(t, join(mq.ConsumerOptions{}, false), "the application changes its filter")
+	r.reopen()
+	require.ErrorIs(t, join(own, true), mq.ErrOtherFilter)
+}

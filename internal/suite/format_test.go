@@ -16,6 +16,8 @@ import (
 	"github.com/mq/mq/internal/store/storetest"
 )
 
+const currentFormat = 3
+
 // withVersion runs a test on each specimen that was written in a format version.
 // One is as a kill left it, so Open also replays its log.
 func withVersion(t *testing.T, version int, test func(t *testing.T, data []byte)) {
@@ -66,7 +68,7 @@ func requireWholeSpecimen(t *testing.T, data []byte) {
 		require.Equal(t, wantSpecimen(0), reading.names)
 		require.NoError(t, b.Verify(t.Context()))
 		require.NoError(t, b.Close())
-		require.EqualValues(t, 2, storetest.FormatVersion(t, path))
+		require.EqualValues(t, currentFormat, storetest.FormatVersion(t, path))
 	})
 }
 
@@ -118,7 +120,13 @@ func TestWorkThatWaitsInVersion1CanBeSteered(t *testing.T) {
 
 func TestUpgradeIsOneCommitThatMayBeTorn(t *testing.T) {
 	t.Parallel()
-	withVersion(t, 1, func(t *testing.T, data []byte) {
+	for version := 1; version < currentFormat; version++ {
+		requireUpgradeMayBeTorn(t, version)
+	}
+}
+
+func requireUpgradeMayBeTorn(t *testing.T, version int) {
+	withVersion(t, version, func(t *testing.T, data []byte) {
 		var disk *simulatedDisk
 		synctest.Test(t, func(t *testing.T) {
 			disk = newSimulatedDisk(t, data, data, new(workFacts))
@@ -127,14 +135,14 @@ func TestUpgradeIsOneCommitThatMayBeTorn(t *testing.T) {
 			require.NoError(t, err)
 			require.NoError(t, b.Close())
 		})
-		commits := 0
+		commits, before := 0, version
 		for w := range disk.replay() {
 			if !w.toBolt {
 				continue
 			}
-			commits++
-			require.EqualValues(t, min(commits, 2), storetest.FormatVersion(t, storeOf(t, w.before)))
-			require.EqualValues(t, 2, storetest.FormatVersion(t, storeOf(t, w.with(w.sectors))))
+			require.EqualValues(t, before, storetest.FormatVersion(t, storeOf(t, w.before)))
+			commits, before = commits+1, currentFormat
+			require.EqualValues(t, currentFormat, storetest.FormatVersion(t, storeOf(t, w.with(w.sectors))))
 			requireWholeSpecimen(t, w.with(w.sectors))
 			for _, torn := range w.tears(rand.New(rand.NewPCG(7, 0)), scaled(3, 50)) {
 				requireWholeSpecimen(t, torn)

@@ -128,6 +128,9 @@ func TestAnOrderedBatchHasOneMessageOfEachKeyAndProbesAlone(t *testing.T) {
 	})
 }
 
+// timeoutGrace is how long a handler has to return after a Timeout of a second or more.
+const timeoutGrace = time.Second
+
 func TestTimeoutFailsTheAttemptOfAHandlerThatIgnoresIt(t *testing.T) {
 	inBubble(t, mq.Options{}, func(t *testing.T, r *rig) {
 		r.send(mq.Message{Topic: "t", Body: []byte("hangs"), OrderKey: "k"})
@@ -148,12 +151,12 @@ func TestTimeoutFailsTheAttemptOfAHandlerThatIgnoresIt(t *testing.T) {
 			}
 			return nil
 		})
-		time.Sleep(time.Minute - time.Millisecond)
+		time.Sleep(time.Minute + timeoutGrace - time.Millisecond)
 		require.Equal(t, []string{"hangs"}, started.take())
 		time.Sleep(time.Millisecond)
 		require.Equal(t, []string{"beside"}, started.take(), "it no longer counts against Concurrency")
 		require.Equal(t, mq.OutcomeTimedOut, ended.take()[0].outcome)
-		time.Sleep(10*time.Second + time.Minute)
+		time.Sleep(10*time.Second + time.Minute + timeoutGrace)
 		require.Equal(t, []string{"hangs", "behind"}, started.take())
 		require.Equal(t, mq.OutcomeDeadLettered, ended.take()[0].outcome)
 		letters := collect(t, r.DeadLetters(t.Context(), "g"))
@@ -198,7 +201,7 @@ func TestShutdownWaitsForAHungHandlerOnlyUntilItsTimeout(t *testing.T) {
 		})
 		start := time.Now()
 		require.NoError(t, r.Shutdown(t.Context()))
-		require.Equal(t, time.Minute, time.Since(start))
+		require.Equal(t, time.Minute+timeoutGrace, time.Since(start))
 		r.open()
 		time.Sleep(10 * time.Second)
 		r.expect(r.worker(mq.ConsumerOptions{}), "x", 2)

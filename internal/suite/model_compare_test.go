@@ -1,6 +1,7 @@
 package suite_test
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 	"strings"
@@ -25,6 +26,7 @@ func (m *modelRun) learnExpiry() {
 	for name, tp := range m.model.topics {
 		c := m.consumer(mq.ConsumerOptions{Topic: name, Broadcast: true})
 		first := m.poll(c)
+		tp.broadcast = true
 		require.NoError(m.t, c.Close())
 		for _, message := range tp.messages {
 			if first != nil && first.Flag == message.Flag {
@@ -121,6 +123,7 @@ func (m *modelRun) compareGroup(g *modelGroup, got mq.GroupStats) {
 	}
 	exact := g.caughtUp
 	var overdue int64 // retries that nobody has asked for yet
+	var mostAge time.Duration
 	for _, j := range g.jobs {
 		switch {
 		case j.optional:
@@ -136,8 +139,14 @@ func (m *modelRun) compareGroup(g *modelGroup, got mq.GroupStats) {
 				overdue++
 			}
 		}
-		want.OldestAge = max(want.OldestAge, time.Since(j.since))
+		age := time.Since(cmp.Or(j.dueSince, j.since))
+		mostAge = max(mostAge, age)
+		// One that may be behind a key need not count, and of the due retries only the first does.
+		if j.lease != nil || j.until.IsZero() && (j.started || !g.orders(j)) {
+			want.OldestAge = max(want.OldestAge, age)
+		}
 	}
+	want.OldestAge = max(want.OldestAge, min(got.OldestAge, mostAge))
 	late := min(max(got.Retrying-want.Retrying, 0), overdue)
 	want.Retrying, want.Ready = want.Retrying+late, want.Ready-late
 	if !exact { // what the filter has not seen counts as ready

@@ -47,6 +47,7 @@ type modelTopic struct {
 	messages, delayed []*modelMessage
 	groups            map[string]*modelGroup
 	unique            map[string]*modelMessage // the latest that was given each UniqueKey
+	broadcast         bool                     // a broadcast consumer may have read it
 	hadGroup          bool                     // since expiry was last looked at
 }
 
@@ -55,9 +56,10 @@ type modelJob struct {
 	*modelMessage
 	copy      int64 // its place among the group's redriven letters
 	since     time.Time
+	dueSince  time.Time // the end of its last planned wait
 	attempts  int
 	lastError string
-	started   bool // it has been delivered, so it holds its OrderKey
+	started   bool // it has been delivered, so it holds its keys
 	optional  bool // a finished redriven letter, which a seek may repeat
 	lease     *modelLease
 	until     time.Time // the end of the lease or of the backoff
@@ -115,8 +117,9 @@ type modelGroup struct {
 	members        []*modelMember
 	caughtUp       bool // its filter has seen every message
 	paused         bool
+	hasFilter      bool // a member has joined it
 	expired        int64
-	keyFreeAt      map[string]time.Time // by then an expired message has let go of the OrderKey
+	keyFreeAt      map[string]time.Time // by then an expired message has let go of the key
 }
 
 type modelLetter struct {
@@ -207,6 +210,9 @@ func (b *modelBroker) redrive(group string, m *modelMessage) {
 // fail spends an attempt. A negative wait is a permanent failure.
 func (b *modelBroker) fail(g *modelGroup, j *modelJob, cause string, wait time.Duration, outcome mq.Outcome) {
 	j.until, j.lastError = time.Now().Add(wait), cause
+	if wait > 0 {
+		j.dueSince = j.until
+	}
 	if wait < 0 || j.attempts == modelMaxAttempts {
 		outcome = mq.OutcomeDeadLettered
 		g.finish(j)
@@ -287,6 +293,9 @@ func (j *modelJob) endLease(outcome mq.Outcome) {
 func (j *modelJob) giveBack(outcome mq.Outcome, until time.Time) {
 	j.endLease(outcome)
 	j.until, j.attempts = until, j.attempts-1
+	if !until.IsZero() {
+		j.dueSince = until
+	}
 }
 
 func (j *modelJob) release() { j.giveBack(mq.OutcomeReleased, time.Time{}) }
@@ -299,9 +308,18 @@ func (m *modelMessage) storedBefore(other *modelMessage) bool {
 	return m.stored.Before(other.stored) || m.stored.Equal(other.stored) && m.due.IsZero() && other.due.IsZero() && m.Flag < other.Flag
 }
 
-func (g *modelGroup) orders(j *modelJob) bool {
-	return modelGroups[g.name].opts.Ordered && j.OrderKey != ""
+// keysOf returns the keys of which the group runs one message at a time. No OrderKey is also a UniqueKey.
+func (g *modelGroup) keysOf(j *modelJob) (keys []string) {
+	if modelGroups[g.name].opts.Ordered && j.OrderKey != "" {
+		keys = append(keys, j.OrderKey)
+	}
+	if j.UniqueKey != "" {
+		keys = append(keys, j.UniqueKey)
+	}
+	return keys
 }
+
+func (g *modelGroup) orders(j *modelJob) bool { return len(g.keysOf(j)) > 0 }
 
 // deliverable returns the jobs that may come next. There is a choice only among
 // repeats, redriven letters and the first message not yet delivered.
@@ -316,20 +334,33 @@ func (g *modelGroup) deliverable() (jobs []*modelJob) {
 	// Where a redriven letter joins the line of its key is not promised.
 	busy, contested, taken := map[string]bool{}, map[string]bool{}, map[line]bool{}
 	for _, j := range g.jobs {
-		busy[j.OrderKey] = busy[j.OrderKey] || j.started
-		contested[j.OrderKey] = contested[j.OrderKey] || g.orders(j) && j.copy != notRedriven || g.awaitsKey(j)
+		for _, key := range g.keysOf(j) {
+			busy[key] = busy[key] || j.started
+			contested[key] = contested[key] || j.copy != notRedriven || g.awaitsKey(j)
+		}
 	}
 	haveFirst := false
 	for _, j := range g.jobs {
-		l := line{j.OrderKey, j.copy != notRedriven}
-		parked := g.orders(j) && !j.started && (busy[j.OrderKey] || taken[l])
-		taken[l] = taken[l] || !j.optional
-		first := !j.started && !l.redriven
-		if !parked && j.lease == nil && !j.until.After(time.Now()) && (!first || !haveFirst) {
-			jobs, haveFirst = append(jobs, j), haveFirst || first && !contested[j.OrderKey]
+		parked, uncertain := false, false
+		for _, key := range g.keysOf(j) {
+			l := line{key, j.copy != notRedriven}
+			parked, uncertain = parked || !j.started && (busy[key] || taken[l]), uncertain || contested[key]
+			taken[l] = taken[l] || !j.optional
+		}
+		if !parked && j.lease == nil && !j.until.After(time.Now()) && (!j.isFirst() || !haveFirst) {
+			jobs, haveFirst = append(jobs, j), haveFirst || j.isFirst() && !uncertain
 		}
 	}
 	return jobs
+}
+
+// sharesKeyWithLetter reports whether a job and another of its key have come from different
+// sources, the topic and the redriven letters. Either may then stand ahead of the other.
+func (g *modelGroup) sharesKeyWithLetter(j *modelJob) bool {
+	return !j.started && slices.ContainsFunc(g.jobs, func(other *modelJob) bool {
+		shares := slices.ContainsFunc(g.keysOf(other), func(key string) bool { return slices.Contains(g.keysOf(j), key) })
+		return shares && (other.copy == notRedriven) != (j.copy == notRedriven)
+	})
 }
 
 // deliverableBehind is deliverable as if a finished job still held its key.

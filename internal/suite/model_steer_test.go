@@ -14,7 +14,7 @@ import (
 // This file is the model's part for what steers waiting work: UniqueKey, ExpireAt,
 // Cancel, Reschedule, Pending, RetryNow, Abandon and Pause.
 
-// modelExpiryLag is how long an expired message may still be counted and hold its OrderKey.
+// modelExpiryLag is how long an expired message may still be counted and hold its keys.
 const modelExpiryLag = 1100 * time.Millisecond
 
 func (m *modelMessage) isPastExpireAt() bool {
@@ -27,8 +27,8 @@ func (b *modelBroker) expire(g *modelGroup, j *modelJob) {
 	g.expired++
 	j.expiredUnfinished = j.expiredUnfinished || j.copy == notRedriven
 	b.exactFrom = time.Now().Add(modelExpiryLag)
-	if g.orders(j) {
-		g.keyFreeAt[j.OrderKey] = b.exactFrom
+	for _, key := range g.keysOf(j) {
+		g.keyFreeAt[key] = b.exactFrom
 	}
 }
 
@@ -46,7 +46,7 @@ func (m *modelRun) awaitExpiryLag() {
 
 // awaitsKey reports whether an expired message may still hold the job back.
 func (g *modelGroup) awaitsKey(j *modelJob) bool {
-	return !j.started && g.keyFreeAt[j.OrderKey].After(time.Now())
+	return !j.started && slices.ContainsFunc(g.keysOf(j), func(key string) bool { return g.keyFreeAt[key].After(time.Now()) })
 }
 
 // mayDeliverAnyMoment reports whether a Receive under way may end at a time that the model cannot name.
@@ -57,15 +57,25 @@ func (g *modelGroup) mayDeliverAnyMoment() bool {
 
 // holdsUniqueKey says whether a repeat of a message must be a duplicate, and whether it may be.
 func (tp *modelTopic) holdsUniqueKey(holder *modelMessage) (must, may bool) {
-	if holder == nil || holder.isPastExpireAt() {
+	switch {
+	case holder == nil || holder.isPastExpireAt():
 		return false, false
+	case slices.Contains(tp.delayed, holder):
+		return true, true
+	case len(tp.groups) == 0:
+		kept := slices.Contains(tp.kept(), holder)
+		return kept && !tp.broadcast, kept
 	}
-	must = slices.Contains(tp.delayed, holder) || len(tp.groups) == 0 && slices.Contains(tp.kept(), holder)
 	for _, g := range tp.groups {
-		must = must || g.needs(holder)
-		may = may || !g.caughtUp && !modelGroups[g.name].wants(holder) // The filter has yet to see it.
+		i := slices.IndexFunc(g.jobs, func(j *modelJob) bool { return j.modelMessage == holder && j.copy == notRedriven })
+		switch {
+		case i >= 0 && g.jobs[i].lease == nil:
+			must = true
+		case modelGroups[g.name].wants(holder) || !g.hasFilter:
+			return false, !g.hasFilter // A redrive has made the group anew, and no member has joined it.
+		}
 	}
-	return must, must || may
+	return must, must
 }
 
 // sendSteered sends a message with some of a delay, a UniqueKey and an ExpireAt.
@@ -208,6 +218,9 @@ func (m *modelRun) retryNowOrAbandon() {
 	}
 	require.NoError(m.t, err)
 	j.until = time.Time{}
+	if j.dueSince.After(time.Now()) {
+		j.dueSince = time.Now()
+	}
 }
 
 func (m *modelRun) compareScheduled(topic string) {

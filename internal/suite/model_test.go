@@ -207,6 +207,7 @@ func (m *modelRun) joinGroup(group string, topics ...string) *modelMember {
 	member := &modelMember{Consumer: m.consumer(opts), weighted: opts.Weights != nil}
 	for _, topic := range topics {
 		g := m.model.group(group, topic, from)
+		g.hasFilter = true
 		member.groups, g.members = append(member.groups, g), append(g.members, member)
 	}
 	return member
@@ -283,7 +284,7 @@ func (m *modelRun) settle() {
 func (m *modelRun) checkIdle(member *modelMember) {
 	for _, g := range member.groups {
 		for _, j := range g.deliverable() {
-			require.True(m.t, j.optional || g.awaitsKey(j), "%s/%s does not get message %d (copy %d)", g.name, g.topic, j.Flag, j.copy)
+			require.True(m.t, j.optional || g.awaitsKey(j) || g.sharesKeyWithLetter(j), "%s/%s does not get message %d (copy %d)", g.name, g.topic, j.Flag, j.copy)
 		}
 		g.caughtUp = g.caughtUp || !g.paused
 	}
@@ -328,7 +329,7 @@ func (m *modelRun) checkTurn(member *modelMember, g *modelGroup, delivered *mode
 	for rank, other := range member.groups {
 		for _, j := range other.deliverable() {
 			switch {
-			case other == g || j.optional || other.awaitsKey(j):
+			case other == g || j.optional || other.awaitsKey(j) || other.sharesKeyWithLetter(j):
 			case member.weighted:
 				require.NotZero(m.t, rank, "message %d of the urgent topic is passed", j.Flag)
 			case delivered.isFirst() && j.isFirst() && !other.orders(j):
@@ -457,15 +458,18 @@ func (m *modelRun) redriveOrDiscard() {
 		remove = m.Redrive
 	}
 	var picked []modelLetter
+	var want error
 	n, err := remove(m.t.Context(), group, func(letter mq.DeadLetter) bool {
 		pick := m.IntN(3) > 0
-		if pick {
+		if pick && redrive && m.sent[letter.Flag].isPastExpireAt() {
+			want = mq.ErrInvalid
+		} else if pick {
 			picked = append(picked, modelLetterOf(letter))
 		}
 		return pick
 	})
 	m.note("redrive (%t) or discard for %s: %v", redrive, group, picked)
-	require.NoError(m.t, err)
+	require.ErrorIs(m.t, err, want)
 	require.Len(m.t, picked, n)
 	for _, letter := range picked {
 		i := slices.Index(m.model.dead[group], letter)

@@ -98,7 +98,7 @@ func TestAFileThatIsNotOursIsRefusedUntouched(t *testing.T) {
 		"noise":        {holding(noiseBody(100_000)), mq.ErrCorrupt, "not a store"},
 		"zeros":        {holding(make([]byte, 1<<16)), mq.ErrCorrupt, "not a store"},
 		"other bbolt":  {storetest.WriteForeignFile, mq.ErrCorrupt, "not a store"},
-		"newer format": {storetest.WriteNewerFile, mq.ErrInvalid, "format version 3; this release reads up to 2"},
+		"newer format": {storetest.WriteNewerFile, mq.ErrInvalid, "format version 4; this release reads up to 3"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			dir := t.TempDir()

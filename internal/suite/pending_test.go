@@ -194,7 +194,7 @@ func TestPauseOutlastsARestartAndASeek(t *testing.T) {
 	})
 }
 
-func TestPauseEndsTheWaitForABatch(t *testing.T) {
+func TestPauseTakesBackABatchThatIsFilling(t *testing.T) {
 	inBubble(t, mq.Options{}, func(t *testing.T, r *rig) {
 		c := r.worker(mq.ConsumerOptions{BatchWait: time.Hour})
 		r.sendText("t", "taken")
@@ -205,9 +205,13 @@ func TestPauseEndsTheWaitForABatch(t *testing.T) {
 		}()
 		synctest.Wait()
 		require.NoError(t, r.Pause(t.Context(), "g"))
-		synctest.Wait()
-		require.Len(t, batches, 1)
-		assert.Len(t, <-batches, 1)
+		time.Sleep(2 * time.Hour)
+		require.Empty(t, batches)
+		require.Zero(t, r.stats().Groups[0].InFlight)
+		require.NoError(t, r.Resume(t.Context(), "g"))
+		batch := <-batches
+		require.Len(t, batch, 1)
+		assert.Equal(t, 1, batch[0].Attempt)
 	})
 }
 

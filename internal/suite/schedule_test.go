@@ -159,8 +159,8 @@ func TestRescheduleToThePastFiresNow(t *testing.T) {
 		require.ErrorIs(t, r.Reschedule(t.Context(), "t", "key", time.Time{}), mq.ErrInvalid)
 		require.ErrorContains(t, r.Reschedule(t.Context(), "t", "key", m.ExpireAt), "ExpireAt")
 		require.NoError(t, r.Reschedule(t.Context(), "t", "key", time.Now().Add(-time.Hour)))
-		r.expect(c, "key", 1)
 		assert.True(t, r.send(m).Duplicate)
+		r.expect(c, "key", 1)
 	})
 }
 
@@ -282,14 +282,17 @@ func TestCancellingFreesRoom(t *testing.T) {
 	})
 }
 
-func TestAUniqueKeyIsHeldUntilEveryGroupHasFinished(t *testing.T) {
+func TestAUniqueKeyIsHeldWhileItsMessageWaits(t *testing.T) {
 	for name, finish := range map[string]func(*rig, *mq.Delivery) error{
 		"Ack":         func(_ *rig, d *mq.Delivery) error { return d.Ack() },
 		"AckTx":       func(r *rig, d *mq.Delivery) error { return r.Update(r.t.Context(), d.AckTx) },
 		"dead letter": func(_ *rig, d *mq.Delivery) error { return d.Nack(mq.Permanent(nil)) },
 		"Abandon":     func(r *rig, d *mq.Delivery) error { return r.Abandon(r.t.Context(), "g", d.ID) },
 		"Seek":        func(r *rig, _ *mq.Delivery) error { return r.Seek(r.t.Context(), "g", "t", mq.Latest) },
-		"DeleteGroup": func(r *rig, _ *mq.Delivery) error { return r.DeleteGroup(r.t.Context(), "g") },
+		"DeleteGroup": func(r *rig, _ *mq.Delivery) error {
+			r.worker(mq.ConsumerOptions{Group: "other", Start: mq.Latest})
+			return r.DeleteGroup(r.t.Context(), "g")
+		},
 		"DeleteTopic": func(r *rig, _ *mq.Delivery) error { return r.DeleteTopic(r.t.Context(), "t") },
 	} {
 		for _, retention := range []time.Duration{0, -1} {
@@ -304,12 +307,10 @@ func TestAUniqueKeyIsHeldUntilEveryGroupHasFinished(t *testing.T) {
 					requireHeld("scheduled")
 					time.Sleep(time.Hour)
 					requireHeld("without a group")
-					c, other := r.worker(mq.ConsumerOptions{}), r.worker(mq.ConsumerOptions{Group: "other"})
+					c := r.worker(mq.ConsumerOptions{})
 					requireHeld("ready")
-					require.NoError(t, r.expect(other, "key", 1).Ack())
 					d := r.expect(c, "key", 1)
 					assert.Equal(t, "key", d.UniqueKey)
-					requireHeld("in flight")
 					require.NoError(t, d.Nack(nil))
 					r.reopen()
 					requireHeld("retrying")

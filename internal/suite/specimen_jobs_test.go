@@ -94,8 +94,12 @@ func requireJobs(t *testing.T, data []byte) {
 
 		time.Sleep(5 * time.Hour)
 		require.NoError(t, b.Resume(ctx, "runner"))
-		got := r.ackReady(r.consumer(mq.ConsumerOptions{Group: "runner", Topic: "jobs"}))
-		assert.Equal(t, []string{"failed", "snoozed", "waiting", "again", "again", "moved"}, got)
+		c := r.consumer(mq.ConsumerOptions{Group: "runner", Topic: "jobs"})
+		running := r.expect(c, "failed", 2)
+		require.False(t, r.send(mq.Message{Topic: "jobs", Body: []byte("after failed"), UniqueKey: "failed"}).Duplicate)
+		assert.Equal(t, []string{"waiting", "snoozed", "again", "again", "moved"}, r.ackReady(c))
+		require.NoError(t, running.Ack())
+		assert.Equal(t, []string{"after failed"}, r.ackReady(c))
 		require.NoError(t, b.Verify(ctx))
 	})
 }
