@@ -2,10 +2,10 @@ package bridge
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"log/slog"
 	"math"
+	"slices"
 	"strings"
 	"time"
 
@@ -28,6 +28,14 @@ const (
 	illegalMessage = "CODE: 13,"
 )
 
+// shortfalls words the answers of a broker that has stored a message less safely
+// than it is set up to. Sending again would only add a copy that is no safer.
+var shortfalls = map[primitive.SendStatus]string{
+	primitive.SendFlushDiskTimeout:  "the flush to disk timed out (code 10)",
+	primitive.SendSlaveNotAvailable: "no replica is available (code 11)",
+	primitive.SendFlushSlaveTimeout: "the copy to a replica timed out (code 12)",
+}
+
 // forwarder sends one local topic to the cluster. Its consumer is Ordered, so a
 // key's next message waits until the cluster has the one before.
 type forwarder struct {
@@ -37,6 +45,10 @@ type forwarder struct {
 	topic    string
 	log      *slog.Logger
 	outage   outage
+	// sharedBy is the Group if this bridge mirrors the topic too. The store is
+	// then one of the Group's, so what it forwards has reached the Group already.
+	sharedBy     string
+	unsafeStores throttle // It spaces the warnings that the cluster has no safe copy.
 }
 
 func (l *link) newForwarder(topic string) (*forwarder, error) {
@@ -46,7 +58,11 @@ func (l *link) newForwarder(topic string) (*forwarder, error) {
 		MaxAttempts: -1, // A kill spends an attempt.
 	})
 	log := l.Logger.With("forward", topic)
-	return &forwarder{link: l, consumer: c, topic: topic, log: log, outage: outage{log: log}}, err
+	f := &forwarder{link: l, consumer: c, topic: topic, log: log, outage: outage{log: log}}
+	if slices.Contains(l.Mirror, topic) {
+		f.sharedBy = l.Group
+	}
+	return f, err
 }
 
 func (f *forwarder) run(ctx context.Context) (err error) {
@@ -68,7 +84,7 @@ func (f *forwarder) run(ctx context.Context) (err error) {
 		if stampOf(d.Record).carrier == byMirror {
 			return nil
 		}
-		m, err := outbound(d.Record, f.origin)
+		m, err := outbound(d.Record, stamp{carrier: f.origin, source: sourceOf(d.Record), reached: f.sharedBy})
 		if err != nil {
 			return f.deadLetter(d, err)
 		}
@@ -91,10 +107,14 @@ func (f *forwarder) send(ctx context.Context, m *primitive.Message) error {
 	ctx, cancel := context.WithTimeout(ctx, max(f.outage.age(), minSendTimeout))
 	defer cancel()
 	result, err := f.producer.SendSync(ctx, m)
-	if err == nil && result.Status != primitive.SendOK {
-		return errors.New("the broker could not flush or replicate the message in time")
+	if err != nil {
+		return err
 	}
-	return err
+	if result.Status != primitive.SendOK && f.unsafeStores.allow() {
+		f.log.Warn("bridge: the cluster stores messages, but may lose them if their broker fails",
+			"id", result.MsgID, "broker", result.MessageQueue.BrokerName, "cause", shortfalls[result.Status])
+	}
+	return nil
 }
 
 func (f *forwarder) deadLetter(d *mq.Delivery, cause error) error {

@@ -2,6 +2,8 @@ package bridge_test
 
 import (
 	"errors"
+	"fmt"
+	"strings"
 	"sync/atomic"
 	"testing"
 
@@ -11,11 +13,12 @@ import (
 	"github.com/mq/mq"
 	"github.com/mq/mq/bridge"
 	"github.com/mq/mq/mqtest"
+	"github.com/mq/mq/remoting"
 )
 
 func TestForwardAcksOnlyWhatTheClusterConfirms(t *testing.T) {
 	t.Parallel()
-	for name, fault := range map[string]gateState{"hangs up": hangingUp, "loses answers": silent, "has no replica": withoutReplica} {
+	for name, fault := range map[string]gateState{"hangs up": hangingUp, "loses answers": silent} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			cluster, local := withTopic(t, mqtest.New(t)), mqtest.New(t)
@@ -44,6 +47,21 @@ func TestForwardAcksOnlyWhatTheClusterConfirms(t *testing.T) {
 			awaitIdle(t, cluster, "b")
 			assert.Equal(t, byKey(numbered("k", 0, 200)), byKey(held(t, other)))
 		})
+	}
+}
+
+func TestForwardTakesAMessageThatIsNotFlushedOrReplicatedAsStored(t *testing.T) {
+	t.Parallel()
+	for _, code := range []int{10, 11, 12} {
+		cluster, servers := newCluster(t)
+		local := mqtest.New(t)
+		mqtest.FailRequests(t, cluster, mqtest.Requests{Kind: mqtest.Send}, remoting.Fault{Code: code})
+		send(t, local, numbered("k", 0, 30)...)
+		r := start(t, local, bridge.Options{NameServers: servers, Group: "a", Forward: topics})
+		awaitIdle(t, local, "bridge-a")
+		assert.Equal(t, byKey(numbered("k", 0, 30)), byKey(held(t, cluster)))
+		assert.Equal(t, 1, strings.Count(r.logged(), "level=WARN"))
+		assert.Contains(t, r.logged(), fmt.Sprintf("(code %d)", code))
 	}
 }
 

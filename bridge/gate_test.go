@@ -1,7 +1,6 @@
 package bridge_test
 
 import (
-	"bytes"
 	"encoding/binary"
 	"io"
 	"net"
@@ -21,8 +20,7 @@ type gateState = int32
 const (
 	passing gateState = iota
 	hangingUp
-	silent         // Requests arrive, and answers are lost.
-	withoutReplica // Sends are stored, and answered with code 11.
+	silent // Requests arrive, and answers are lost.
 )
 
 // gate is a faulty network in front of a served broker.
@@ -69,14 +67,11 @@ func (g *gate) relay(client net.Conn, behind string) {
 		if _, err := io.ReadFull(server, frame); err != nil {
 			return
 		}
-		switch state := g.state.Load(); {
-		case state == hangingUp:
+		switch g.state.Load() {
+		case hangingUp:
 			return
-		case state == silent:
+		case silent:
 			continue
-		case state == withoutReplica && bytes.Contains(frame, []byte(`"msgId"`)):
-			frame = bytes.Replace(frame, []byte(`"code":0`), []byte(`"code":11`), 1)
-			binary.BigEndian.PutUint32(frame, binary.BigEndian.Uint32(frame)+1) // The header has grown by a byte.
 		}
 		_, _ = client.Write(append(binary.BigEndian.AppendUint32(nil, uint32(len(frame))), frame...))
 	}

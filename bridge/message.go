@@ -3,6 +3,7 @@ package bridge
 import (
 	"fmt"
 	"strconv"
+	"strings"
 	"unicode/utf8"
 
 	"github.com/apache/rocketmq-client-go/v2/primitive"
@@ -20,7 +21,7 @@ const (
 
 // outbound returns a local record as the client sends it, or why it never can.
 // System properties stay behind: a delay or transaction has run its course.
-func outbound(r mq.Record, origin string) (*primitive.Message, error) {
+func outbound(r mq.Record, s stamp) (*primitive.Message, error) {
 	m := primitive.NewMessage(r.Topic, r.Body).WithTag(r.Tag).WithKeys(r.Keys).WithShardingKey(r.OrderKey)
 	m.Flag = r.Flag
 	for name, value := range r.Properties {
@@ -31,7 +32,7 @@ func outbound(r mq.Record, origin string) (*primitive.Message, error) {
 	if !r.ExpireAt.IsZero() {
 		m.WithProperty(record.PropExpireAt, strconv.FormatInt(r.ExpireAt.UnixMilli(), 10))
 	}
-	m.WithProperty(propStamp, forwardStamp(origin, r).on(r))
+	m.WithProperty(propStamp, s.on(r))
 	if !utf8.ValidString(m.MarshallProperties()) {
 		return nil, invalid("a tag, key or property is not UTF-8, which is all that RocketMQ's protocol carries")
 	}
@@ -59,11 +60,11 @@ func decode(raw mq.RawRecord) mq.Record {
 	return r
 }
 
-// inbound returns a cluster's record as the store takes it, unless origin sent
-// it. The record is given both as it came and decoded.
-func inbound(raw mq.RawRecord, r mq.Record, origin string) (e mq.Entry, foreign bool) {
+// inbound returns a cluster's record as the store takes it, unless it came from
+// this store or has reached its Group. The record is given both as it came and decoded.
+func inbound(raw mq.RawRecord, r mq.Record, origin, group string) (e mq.Entry, foreign bool) {
 	last := stampOf(r)
-	if last.carrier == origin {
+	if last.carrier == origin || last.reached == group {
 		return e, false
 	}
 	e.RawRecord = mq.RawRecord{
@@ -75,7 +76,7 @@ func inbound(raw mq.RawRecord, r mq.Record, origin string) (e mq.Entry, foreign 
 		e.SysFlag, e.Body = record.FlagCompressed, body
 	}
 	if last.source != "" {
-		e.DedupKey = r.System[propStamp]
+		e.DedupKey = strings.TrimSuffix(r.System[propStamp], " "+last.reached) // A retry may follow a change of Options.
 	}
 	e.SetProperty(primitive.PropertyMinOffset, "")
 	e.SetProperty(primitive.PropertyMaxOffset, "")

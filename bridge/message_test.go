@@ -23,7 +23,7 @@ func TestBodiesInEveryCodec(t *testing.T) {
 		stored, err := b.Log().ReadAt(sent.CommitLogOffset)
 		require.NoError(t, err)
 
-		entry, _ := inbound(stored, decode(stored), "origin")
+		entry, _ := inbound(stored, decode(stored), "origin", "group")
 		got, err := entry.Decode()
 		require.NoError(t, err)
 		assert.Equal(t, body, got.Body)

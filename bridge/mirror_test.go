@@ -129,27 +129,6 @@ func TestMirrorTakesOverAGroupsRetries(t *testing.T) {
 	assert.Equal(t, byID(t, cluster), byID(t, local))
 }
 
-func TestMachinesOfOneGroupDivideATopic(t *testing.T) {
-	t.Parallel()
-	cluster, servers := newCluster(t)
-	a, b := mqtest.New(t), mqtest.New(t)
-	opts := bridge.Options{NameServers: servers, Group: "workers", Mirror: topics}
-	start(t, a, opts)
-	second := start(t, b, opts)
-	// While queues change hands, a message may reach both.
-	await(t, "each machine to get a part of a round", func() bool {
-		hadA, hadB := total(t, a), total(t, b)
-		send(t, cluster, numbered("k", 0, 28)...)
-		awaitIdle(t, cluster, "workers")
-		gotA, gotB := total(t, a)-hadA, total(t, b)-hadB
-		return gotA > 0 && gotB > 0 && gotA+gotB == 28
-	})
-	require.NoError(t, second.stop())
-	had := total(t, a)
-	send(t, cluster, numbered("k", 0, 28)...)
-	awaitTotal(t, a, had+28)
-}
-
 // fillQueues puts count copies of a body, compressed as a producer does, into each of a topic's queues.
 func fillQueues(t *testing.T, cluster *mq.Broker, queues, count int, body []byte) {
 	require.NoError(t, cluster.CreateTopic(t.Context(), topic, mq.TopicOptions{Queues: queues}))

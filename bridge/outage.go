@@ -12,13 +12,30 @@ const (
 	warnInterval       = time.Minute
 )
 
+// throttle lets one warning through in each warnInterval.
+type throttle struct {
+	mu   sync.Mutex
+	last time.Time
+}
+
+func (t *throttle) allow() bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if time.Since(t.last) < warnInterval {
+		return false
+	}
+	t.last = time.Now()
+	return true
+}
+
 // outage follows whether one kind of call is failing, and logs that sparingly.
 type outage struct {
-	log *slog.Logger
+	log      *slog.Logger
+	warnings throttle
 
-	mu       sync.Mutex
-	since    time.Time // It is zero while calls succeed.
-	warnedAt time.Time
+	mu     sync.Mutex
+	since  time.Time // It is zero while calls succeed.
+	warned bool      // The log knows of the present outage.
 }
 
 // age returns how long calls have been failing.
@@ -40,19 +57,16 @@ func (o *outage) note(err error) {
 		if o.since.IsZero() {
 			o.since = now
 		}
-		if now.Sub(o.warnedAt) >= warnInterval {
-			o.warnedAt = now
+		if o.warnings.allow() {
+			o.warned = true
 			o.log.Warn("bridge: held up, will keep trying", "error", err)
 		}
 		return
 	}
-	if o.since.IsZero() {
-		return
-	}
-	if !o.warnedAt.Before(o.since) {
+	if o.warned {
 		o.log.Info("bridge: moving again", "after", now.Sub(o.since).Round(time.Millisecond))
 	}
-	o.since = time.Time{}
+	o.since, o.warned = time.Time{}, false
 }
 
 // backOff pauses for half the outage's age, so that pauses grow exponentially.

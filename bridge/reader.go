@@ -166,7 +166,7 @@ func (r *reader) gather(ctx context.Context) (arrivals []arrival, err error) {
 			}
 			r.inflating.Lock()
 			decoded := decode(raw)
-			entry, foreign := inbound(raw, decoded, r.origin)
+			entry, foreign := inbound(raw, decoded, r.origin, r.Group)
 			inflated += len(decoded.Body)
 			r.inflating.Unlock()
 			if foreign {

@@ -1,6 +1,8 @@
 package bridge
 
 import (
+	"hash/crc32"
+	"slices"
 	"sync"
 
 	"github.com/apache/rocketmq-client-go/v2/primitive"
@@ -11,6 +13,9 @@ import (
 // ignores a route that lacks a queue in use. A broker that is down drops out of
 // the route, and its keys must wait for it: elsewhere they would overtake the
 // messages that it holds. Messages without a key follow the current route.
+//
+// Those take the brokers in turn, but at each broker a message has one queue. The
+// copies that retries leave there thus reach one mirror, which can drop them.
 type steadySelector struct {
 	byKey, inTurn producer.QueueSelector
 
@@ -28,7 +33,9 @@ func newSteadySelector() *steadySelector {
 
 func (s *steadySelector) Select(m *primitive.Message, route []*primitive.MessageQueue, lastBroker string) *primitive.MessageQueue {
 	if m.GetShardingKey() == "" {
-		return s.inTurn.Select(m, route, lastBroker)
+		broker := s.inTurn.Select(m, route, lastBroker).BrokerName
+		queues := slices.DeleteFunc(slices.Clone(route), func(q *primitive.MessageQueue) bool { return q.BrokerName != broker })
+		return queues[crc32.ChecksumIEEE([]byte(m.GetProperty(propStamp)))%uint32(len(queues))]
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
