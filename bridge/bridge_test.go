@@ -4,8 +4,6 @@ import (
 	"bytes"
 	"context"
 	"math/rand/v2"
-	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -144,15 +142,12 @@ func TestBridgesAreToldApart(t *testing.T) {
 	original := mqtest.New(t)
 	forwarding := start(t, original, bridge.Options{NameServers: servers, Group: "a", Forward: topics})
 	awaitIdle(t, original, "bridge-a")
-	var backup bytes.Buffer
-	require.NoError(t, original.Backup(t.Context(), &backup))
-	path := filepath.Join(t.TempDir(), "copy.db")
-	require.NoError(t, os.WriteFile(path, backup.Bytes(), 0o600))
+	copied := copyOf(t, original)
 	send(t, original, text("hello"))
 	awaitIdle(t, original, "bridge-a")
 	require.NoError(t, forwarding.stop())
 
-	copied, sameGroup := open(t, path, mq.Options{}), mqtest.New(t)
+	sameGroup := mqtest.New(t)
 	start(t, copied, bridge.Options{NameServers: servers, Group: "b", Mirror: topics})
 	start(t, sameGroup, bridge.Options{NameServers: servers, Group: "a", Mirror: topics})
 	awaitTotal(t, copied, 1)

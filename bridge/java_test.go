@@ -13,29 +13,41 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/mq/mq"
 	"github.com/mq/mq/bridge"
 	"github.com/mq/mq/internal/frame"
 	"github.com/mq/mq/mqtest"
 )
+
+const mayWait = "6" // This is the sysFlag of a pull that a broker may hold.
 
 // javaBroker is a name server and broker with one queue. It does what a Java
 // broker does and package remoting does not.
 type javaBroker struct {
 	addr string
 
-	mu         sync.Mutex
-	records    [][]byte
-	offset     string // This is the group's.
-	member     string
-	heartbeats int
-	lists      int // It counts the requests for the group's members.
+	mu           sync.Mutex
+	records      [][]byte
+	first        int               // The records before this offset have been deleted.
+	offset       string            // This is the group's.
+	others       map[string]string // These are the group's offsets in queues that the topic lacks.
+	member       string
+	heartbeats   int
+	lists        int // It counts the requests for the group's members.
+	waitingPulls int // It counts the pulls that may be held.
 	// Another member of the group names other topics, so each heartbeat changes the group's.
 	contested bool
 	// If this is set, the broker hangs up after the next pull, and then has these records.
 	restartsWith [][]byte
+	// If this is set, a pull at the queue's end is held until it gets a value.
+	wake chan struct{}
+	held int // It counts those pulls.
+	// If this is set, the next pull is told only to go to the group's offset, as by a 5.x broker.
+	reset bool
 }
 
 func (b *javaBroker) start(t *testing.T) *javaBroker {
+	b.others = map[string]string{}
 	b.addr = listen(t, b.serve)
 	return b
 }
@@ -66,9 +78,16 @@ func (b *javaBroker) serve(conn net.Conn) {
 		if err != nil {
 			return
 		}
-		response := b.answer(request)
-		response.Flag, response.Opaque = frame.Response, request.Opaque
-		write(response)
+		respond := func() {
+			response := b.answer(request)
+			response.Flag, response.Opaque = frame.Response, request.Opaque
+			write(response)
+		}
+		if b.holds(request) {
+			go func() { <-b.wake; respond() }()
+			continue
+		}
+		respond()
 		if request.Code == 34 && b.contested {
 			write(frame.Command{Code: 40, Flag: frame.Oneway})
 		}
@@ -76,6 +95,16 @@ func (b *javaBroker) serve(conn net.Conn) {
 			return
 		}
 	}
+}
+
+func (b *javaBroker) holds(request *frame.Command) bool {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.wake == nil || request.Fields["sysFlag"] != mayWait || request.Fields["queueOffset"] != strconv.Itoa(len(b.records)) {
+		return false
+	}
+	b.held++
+	return true
 }
 
 func (b *javaBroker) restart() bool {
@@ -110,15 +139,26 @@ func (b *javaBroker) answer(request *frame.Command) (response frame.Command) {
 		}
 		response.Body = fmt.Appendf(nil, `{"consumerIdList":[%q]}`, b.member)
 	case 14:
-		if b.offset == "" {
+		offset := b.offset
+		if queue := request.Fields["queueId"]; queue != "0" {
+			offset = b.others[queue]
+		}
+		if offset == "" {
 			return frame.Command{Code: 22}
 		}
-		response.Fields = map[string]string{"offset": b.offset}
+		response.Fields = map[string]string{"offset": offset}
 	case 15:
-		b.offset = request.Fields["commitOffset"]
+		if queue := request.Fields["queueId"]; queue != "0" {
+			b.others[queue] = request.Fields["commitOffset"]
+		} else if !b.reset {
+			b.offset = request.Fields["commitOffset"]
+		}
 	case 29:
 		response.Fields = map[string]string{"offset": "0"}
 	case 11:
+		if request.Fields["sysFlag"] == mayWait {
+			b.waitingPulls++
+		}
 		return b.pull(request)
 	}
 	return response
@@ -127,15 +167,20 @@ func (b *javaBroker) answer(request *frame.Command) (response frame.Command) {
 func (b *javaBroker) pull(request *frame.Command) (response frame.Command) {
 	offset, _ := strconv.Atoi(request.Fields["queueOffset"])
 	end := strconv.Itoa(len(b.records))
-	response.Fields = map[string]string{"nextBeginOffset": end, "minOffset": "0", "maxOffset": end}
+	response.Fields = map[string]string{"nextBeginOffset": end, "minOffset": strconv.Itoa(b.first), "maxOffset": end, "suggestWhichBrokerId": "0"}
 	switch {
+	case b.reset:
+		b.reset, response.Code, response.Fields["nextBeginOffset"] = false, 21, b.offset
+	case offset < b.first:
+		response.Code, response.Fields["nextBeginOffset"] = 21, strconv.Itoa(b.first)
 	case offset > len(b.records):
 		response.Code = 21
 	case offset == len(b.records):
 		response.Code = 19
 	default:
 		const perPull = 4
-		next := min(offset+perPull, len(b.records))
+		wanted, _ := strconv.Atoi(request.Fields["maxMsgNums"])
+		next := min(offset+min(wanted, perPull), len(b.records))
 		response.Fields["nextBeginOffset"] = strconv.Itoa(next)
 		for _, r := range b.records[offset:next] {
 			response.Body = append(response.Body, r...)
@@ -146,15 +191,20 @@ func (b *javaBroker) pull(request *frame.Command) (response frame.Command) {
 
 // fill replaces the queue's records.
 func (b *javaBroker) fill(t *testing.T, name string, from, count int) {
-	b.locked(func() { b.records = encodedSeries(t, name, from, count) })
+	b.locked(func() { b.records, b.first = encodedSeries(t, name, from, count), 0 })
 }
 
-func encodedSeries(t *testing.T, name string, from, count int) (records [][]byte) {
-	for i, e := range series(name, from, count) {
+func encodedSeries(t *testing.T, name string, from, count int) [][]byte {
+	return encoded(t, series(name, from, count)...)
+}
+
+// encoded returns the records of a queue that has these entries.
+func encoded(t *testing.T, entries ...mq.Entry) (records [][]byte) {
+	for i, e := range entries {
 		e.QueueOffset = int64(i)
-		encoded, err := e.AppendBinary(nil)
+		record, err := e.AppendBinary(nil)
 		require.NoError(t, err)
-		records = append(records, encoded)
+		records = append(records, record)
 	}
 	return records
 }
@@ -170,6 +220,16 @@ func (b *javaBroker) awaitOffset(t *testing.T, want string) {
 	await(t, "offset "+want, func() (reached bool) {
 		b.locked(func() { reached = b.offset == want })
 		return reached
+	})
+}
+
+// awaitPulls returns once a mirror has found its place, and read to the queue's end.
+func (b *javaBroker) awaitPulls(t *testing.T) {
+	t.Helper()
+	b.locked(func() { b.waitingPulls = 0 })
+	await(t, "a pull", func() (pulled bool) {
+		b.locked(func() { pulled = b.waitingPulls > 1 && b.offset == strconv.Itoa(len(b.records)) })
+		return pulled
 	})
 }
 

@@ -7,6 +7,7 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/semaphore"
@@ -32,24 +33,27 @@ const (
 type mirror struct {
 	*link
 	client    *cluster.Client
-	log       *mq.Log
+	local     *mq.Log
+	holder    cluster.Holder      // It stands for this store in claims.
+	shared    atomic.Bool         // The mirror has met another member of its group.
 	room      *semaphore.Weighted // It has heldBytes, which the readers share.
 	inflating sync.Mutex          // One body at a time is in memory at its full size.
 	full      outage
 	fail      context.CancelCauseFunc // It stops the mirror with an error of the store.
 
 	// Only run's goroutine uses the fields below.
-	outages map[place]*outage
+	outages map[site]*outage
 	stops   map[cluster.Queue]func() // Each stops a reader, and waits for it.
 }
 
-// place is a topic on a broker, or with no broker, on the name servers.
-type place struct{ topic, broker string }
+// site is a topic on a broker, or with no broker, on the name servers.
+type site struct{ topic, broker string }
 
 func (l *link) newMirror() *mirror {
 	return &mirror{
-		link: l, log: l.broker.Log(), room: semaphore.NewWeighted(heldBytes), full: outage{log: l.Logger.With("mirror", l.Mirror)},
-		outages: map[place]*outage{}, stops: map[cluster.Queue]func(){},
+		link: l, local: l.broker.Log(), holder: cluster.HolderNamed(l.origin),
+		room: semaphore.NewWeighted(heldBytes), full: outage{log: l.Logger.With("mirror", l.Mirror)},
+		outages: map[site]*outage{}, stops: map[cluster.Queue]func(){},
 		client: cluster.New(cluster.Options{
 			NameServers: l.NameServers, Group: l.Group, ID: instanceName(), AccessKey: l.AccessKey, SecretKey: l.SecretKey,
 		}),
@@ -70,7 +74,7 @@ func (m *mirror) run(ctx context.Context) error {
 		case <-m.client.Changes():
 		case <-time.After(interval):
 		}
-		if _, err := m.log.Queues(m.Mirror[0]); errors.Is(err, mq.ErrClosed) {
+		if _, err := m.local.Queues(m.Mirror[0]); errors.Is(err, mq.ErrClosed) {
 			m.fail(err)
 		}
 	}
@@ -88,7 +92,7 @@ func (m *mirror) refresh(ctx context.Context) (complete bool) {
 	retries := record.RetryPrefix + m.Group
 	topics := append(slices.Clone(m.Mirror), retries)
 	complete = true
-	note := func(p place, err error) {
+	note := func(p site, err error) {
 		if p.topic != retries && ctx.Err() == nil {
 			m.outageAt(p).note(err)
 			complete = complete && err == nil
@@ -101,7 +105,7 @@ func (m *mirror) refresh(ctx context.Context) (complete bool) {
 	joined := map[string]answer{}
 	for _, topic := range topics {
 		queues, err := m.client.Route(ctx, topic)
-		note(place{topic: topic}, err)
+		note(site{topic: topic}, err)
 		var members []string
 		for _, q := range queues {
 			if q.ID != 0 {
@@ -113,10 +117,13 @@ func (m *mirror) refresh(ctx context.Context) (complete bool) {
 				joined[q.Addr] = a
 			}
 			if a.err != nil {
-				note(place{topic, q.Broker}, a.err)
+				note(site{topic, q.Broker}, a.err)
 			} else if members == nil {
 				members = a.members
 			}
+		}
+		if len(members) > 1 {
+			m.shared.Store(true)
 		}
 		if members != nil {
 			m.read(ctx, topic, m.client.Share(queues, members))
@@ -138,7 +145,10 @@ func (m *mirror) read(ctx context.Context, topic string, queues []cluster.Queue)
 		if m.stops[q] != nil {
 			continue
 		}
-		r := &reader{mirror: m, queue: q, outage: m.outageAt(place{topic, q.Broker}), trouble: outage{log: slog.New(slog.DiscardHandler)}}
+		r := &reader{
+			mirror: m, queue: q, log: m.Logger.With("mirror", topic, "broker", q.Broker, "queue", q.ID),
+			outage: m.outageAt(site{topic, q.Broker}), trouble: outage{log: slog.New(slog.DiscardHandler)},
+		}
 		ctx, cancel := context.WithCancel(ctx)
 		var running sync.WaitGroup
 		running.Go(func() { r.run(ctx) })
@@ -146,7 +156,7 @@ func (m *mirror) read(ctx context.Context, topic string, queues []cluster.Queue)
 	}
 }
 
-func (m *mirror) outageAt(p place) *outage {
+func (m *mirror) outageAt(p site) *outage {
 	if m.outages[p] == nil {
 		m.outages[p] = &outage{log: m.Logger.With("mirror", p.topic)}
 	}

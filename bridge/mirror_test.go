@@ -1,8 +1,10 @@
 package bridge_test
 
 import (
+	"math"
 	"path/filepath"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -114,6 +116,35 @@ func TestMirrorStopsAtAMessageThatTheStoreRefuses(t *testing.T) {
 	start(t, larger, opts)
 	awaitIdle(t, cluster, "a")
 	assert.Equal(t, messages, held(t, larger))
+}
+
+func TestMirrorSetsAsideAMessageWithMorePropertiesThanTheStoreHolds(t *testing.T) {
+	t.Parallel()
+	const bodyLimit = 64 << 10
+	for _, size := range []int{32_004, math.MaxInt16} {
+		broker, local := new(javaBroker).start(t), mqtest.New(t, mq.Options{MaxMessageSize: bodyLimit})
+		big := entry(string(noise(bodyLimit)), "UNIQ_KEY", "A")
+		value := strings.Repeat("x", size-len(big.Properties)-len("big..")) // Each dot is a separator.
+		big.SetProperty("big", value)
+		require.Len(t, big.Properties, size)
+		broker.locked(func() { broker.records = encoded(t, entry("before"), big, entry("after")) })
+		r := start(t, local, broker.options())
+		broker.awaitOffset(t, "3")
+		assert.Equal(t, "before after", bodiesIn(t, local))
+		assert.Contains(t, r.logged(), "dead-lettered")
+
+		redriven, err := local.Redrive(t.Context(), "bridge-a", nil)
+		require.NoError(t, err)
+		assert.Zero(t, redriven)
+		letters := deadLetters(t, local, "bridge-a")
+		require.Len(t, letters, 2)
+		assert.Equal(t, []string{"A", "body", "A", "properties"}, []string{letters[0].ID, letters[0].Tag, letters[1].ID, letters[1].Tag})
+		assert.Contains(t, letters[0].LastError, `topic "orders" (broker "b", queue 0, offset 1)`)
+		whole, err := mq.RawRecord{Body: letters[0].Body, Properties: string(letters[1].Body)}.Decode()
+		require.NoError(t, err)
+		assert.Equal(t, big.Body, whole.Body)
+		assert.Equal(t, map[string]string{"big": value}, whole.Properties)
+	}
 }
 
 func TestMirrorTakesOverAGroupsRetries(t *testing.T) {

@@ -2,6 +2,7 @@ package bridge_test
 
 import (
 	"fmt"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -64,20 +65,96 @@ func TestMirrorLosesNothingWhenAQueueUsesOffsetsAgain(t *testing.T) {
 	}
 }
 
+// mirrorUpTo lets a broker's one series of messages grow to a length, and mirrors it. It returns the log.
+func (b *javaBroker) mirrorUpTo(t *testing.T, local *mq.Broker, length int) string {
+	t.Helper()
+	b.locked(func() { b.records = encodedSeries(t, "m", 0, length) })
+	r := start(t, local, b.options())
+	b.awaitPulls(t)
+	require.NoError(t, r.stop())
+	return r.logged()
+}
+
+func bodiesIn(t *testing.T, b *mq.Broker) string {
+	var bodies []string
+	for _, m := range held(t, b) {
+		bodies = append(bodies, string(m.Body))
+	}
+	return strings.Join(bodies, " ")
+}
+
 func TestMirrorGoesOnFromWhereItsGroupIsMovedTo(t *testing.T) {
 	t.Parallel()
+	for _, reset := range []bool{false, true} {
+		broker, local, fresh := new(javaBroker).start(t), mqtest.New(t), mqtest.New(t)
+		broker.mirrorUpTo(t, local, 2)
+		broker.locked(func() { broker.offset, broker.reset = "4", reset })
+		assert.NotContains(t, broker.mirrorUpTo(t, local, 6), "WARN")
+		assert.Equal(t, "m0 m1 m4 m5", bodiesIn(t, local))
+
+		broker.locked(func() { broker.offset, broker.reset = "3", reset })
+		broker.mirrorUpTo(t, fresh, 6)
+		assert.Equal(t, "m3 m4 m5", bodiesIn(t, fresh))
+	}
+}
+
+func TestARestoredStoreGetsAgainWhatNoOtherHasHad(t *testing.T) {
+	t.Parallel()
+	// Each letter is a machine's turn, which brings two messages. The bar is a's backup.
+	for turns, want := range map[string]string{
+		"a|a":   "m0 m1 m2 m3 m4 m5",
+		"a|aa":  "m0 m1 m2 m3 m4 m5 m6 m7",
+		"ba|a":  "m2 m3 m4 m5 m6 m7",
+		"a|b":   "m0 m1 m4 m5",
+		"a|ab":  "m0 m1 m6 m7",
+		"a|ba":  "m0 m1 m4 m5 m6 m7",
+		"ab|aa": "m0 m1 m4 m5 m6 m7 m8 m9",
+	} {
+		t.Run(turns, func(t *testing.T) {
+			t.Parallel()
+			broker, machines := new(javaBroker).start(t), map[rune]*mq.Broker{'a': mqtest.New(t), 'b': mqtest.New(t)}
+			var restored *mq.Broker
+			length := 0
+			for _, turn := range turns {
+				if turn == '|' {
+					restored = copyOf(t, machines['a'])
+					continue
+				}
+				length += 2
+				broker.mirrorUpTo(t, machines[turn], length)
+			}
+			assert.Equal(t, length, total(t, machines['a'])+total(t, machines['b']))
+			broker.mirrorUpTo(t, restored, length+2)
+			assert.Equal(t, want, bodiesIn(t, restored))
+		})
+	}
+}
+
+func TestAMachineThatReadsNothingTakesNoQueueFromARestoredStore(t *testing.T) {
+	t.Parallel()
+	broker, a := new(javaBroker).start(t), mqtest.New(t)
+	broker.mirrorUpTo(t, a, 0)
+	restored := copyOf(t, a)
+	broker.mirrorUpTo(t, a, 3)
+	broker.mirrorUpTo(t, mqtest.New(t), 3)
+	broker.mirrorUpTo(t, restored, 4)
+	assert.Equal(t, "m0 m1 m2 m3", bodiesIn(t, restored))
+}
+
+func TestAStoreRestoredFromABackupOfARunningMirror(t *testing.T) {
+	t.Parallel()
 	cluster, servers := newCluster(t)
-	local, entries := mqtest.New(t), series("m", 0, 9)
-	opts := bridge.Options{NameServers: servers, Group: "a", Mirror: topics}
-	appendAll(t, cluster, entries[:3]...)
+	local, opts := mqtest.New(t), bridge.Options{NameServers: servers, Group: "a", Mirror: topics}
+	send(t, cluster, numbered("k", 0, 28)...)
 	r := start(t, local, opts)
-	awaitTotal(t, local, 3)
+	awaitIdle(t, cluster, "a")
+	restored := copyOf(t, local)
+	send(t, cluster, numbered("k", 28, 100)...)
 	awaitIdle(t, cluster, "a")
 	require.NoError(t, r.stop())
 
-	appendAll(t, cluster, entries[3:]...)
-	require.NoError(t, cluster.Log().Commit("a", topic, 0, 6))
-	start(t, local, opts)
+	start(t, restored, opts)
+	awaitTotal(t, restored, 100)
 	awaitIdle(t, cluster, "a")
-	assert.ElementsMatch(t, append(bodiesOf(entries[:3]), bodiesOf(entries[6:])...), byKey(held(t, local))[""])
+	assert.Equal(t, byKey(numbered("k", 0, 100)), byKey(held(t, restored)))
 }

@@ -4,37 +4,37 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"time"
 
-	"github.com/mq/mq"
 	"github.com/mq/mq/bridge/internal/cluster"
-	"github.com/mq/mq/internal/record"
 )
 
-const (
-	// A reader stops adding pulls to one commit at either of these sizes. The
-	// bytes are those of the inflated bodies, which is what takes the time.
-	gatherMessages, gatherBytes = 1024, 1 << 20
-
-	// confirmGrace is how long a reader that is stopped waits to confirm what it has stored.
-	confirmGrace = time.Second
-)
+// A reader stops adding pulls to one commit at either of these sizes. The
+// bytes are those of the inflated bodies, which is what takes the time.
+const gatherMessages, gatherBytes = 1024, 1 << 20
 
 // reader mirrors one of the cluster's queues, in order. It pulls, stores and
 // confirms, and pulls nothing further in the meantime.
 type reader struct {
 	*mirror
 	queue   cluster.Queue
+	log     *slog.Logger
 	outage  *outage // The readers of one topic and broker share it, and it logs.
 	trouble outage  // This is the reader's own, which sets its pauses.
-	next    int64   // This is the offset to pull next.
 	held    int64   // This is the reader's part of the mirror's room.
 
-	connection int // The place holds only on this one of the connections to the broker.
-}
+	// locate sets the fields below.
+	next       int64         // the offset to pull next
+	place      bookmark      // as in the store
+	claim      cluster.Claim // as in the cluster
+	confirmed  int64         // the group's offset, as in the cluster
+	since      int64         // where this store's unbroken run of offsets began
+	newGroup   bool          // The group has yet to pull from the queue, so it has missed nothing.
+	connection int           // The place holds only on this one of the connections to the broker.
 
-// storeError is a failure of the store, which waiting does not cure.
-type storeError struct{ error }
+	nextIdleCheck time.Time
+}
 
 // run starts over after each failure of the cluster, until ctx ends or the store fails.
 func (r *reader) run(ctx context.Context) {
@@ -47,8 +47,9 @@ func (r *reader) run(ctx context.Context) {
 		} else if errors.As(err, &fatal) {
 			r.fail(fatal.error)
 			return
+		} else if !errors.Is(err, errRewritten) {
+			r.outage.note(fmt.Errorf("broker %q, queue %d, offset %d: %w", r.queue.Broker, r.queue.ID, r.next, err))
 		}
-		r.outage.note(fmt.Errorf("broker %q, queue %d, offset %d: %w", r.queue.Broker, r.queue.ID, r.next, err))
 		r.trouble.note(err)
 		r.trouble.backOff(ctx)
 	}
@@ -56,22 +57,14 @@ func (r *reader) run(ctx context.Context) {
 
 // follow copies messages until something fails.
 func (r *reader) follow(ctx context.Context) error {
-	confirmed, err := r.client.Offset(ctx, r.queue)
-	if err != nil {
-		return err
-	}
-	r.next, r.connection = confirmed, r.client.Connections(r.queue.Addr)
-	if err := r.checkPlace(ctx); err != nil {
+	if err := r.locate(ctx); err != nil {
 		return err
 	}
 	for first := true; ; first = false {
-		if r.next != confirmed {
-			if err := r.confirm(ctx); err != nil {
-				return err
-			}
-			confirmed = r.next
+		got, err := r.gather(ctx)
+		if err == nil {
+			err = r.verify(ctx)
 		}
-		arrivals, err := r.gather(ctx)
 		if err != nil {
 			return err
 		}
@@ -79,106 +72,100 @@ func (r *reader) follow(ctx context.Context) error {
 			r.outage.note(nil)
 			r.trouble.note(nil)
 		}
-		if err := r.store(ctx, arrivals); err != nil {
-			return storeError{err}
+		if r.next == r.confirmed {
+			pause(ctx, minPause) // A broker may answer at once that it has nothing.
+		} else if err := r.keep(ctx, got); err != nil {
+			return err
 		}
 		r.release()
-		if r.next == confirmed {
-			pause(ctx, minPause) // A broker may answer at once that it has nothing.
-		}
+		r.newGroup = false
 	}
 }
 
-// checkPlace compares the queue with the bookmark. It moves on past what the store
-// has already, or back if the queue has used offsets again for other messages.
-func (r *reader) checkPlace(ctx context.Context) error {
-	place, err := r.loadBookmark(ctx, r.queue)
-	if err != nil {
-		return storeError{err}
-	} else if place.Offset < 0 {
-		return nil
-	}
-	pulled, err := r.client.Pull(ctx, r.queue, place.Offset, false)
-	if errors.Is(err, cluster.ErrDamaged) {
-		return nil // It proves nothing either way.
-	} else if err != nil {
-		return err
-	}
-	found := bookmark{Offset: -1}
-	if len(pulled.Records) > 0 {
-		found = bookmarkOf(pulled.Records[0])
-	}
-	shrunk := r.next > pulled.End || place.Offset >= pulled.End
-	replaced := found.Offset == place.Offset && found.Time != place.Time
-	switch {
-	case found == place && (place.Offset >= r.next || shrunk):
-		r.next = place.Offset + 1
-	case replaced && found.Time < place.Time: // The broker's clock has gone back, so times tell nothing.
-		r.next = 0
-	case replaced || shrunk:
-		since, err := r.client.OffsetAt(ctx, r.queue, place.Time)
+// keep stores and confirms all that comes before r.next.
+func (r *reader) keep(ctx context.Context, got batch) (err error) {
+	place := got.last
+	if place.Host == "" || place.next() != r.next {
+		place, err = r.mark(ctx)
 		if err != nil {
 			return err
 		}
-		r.next = min(r.next, since)
 	}
-	return nil
+	if missed := got.missed; missed.count > 0 && !r.newGroup {
+		r.log.Warn("bridge: missed messages that the cluster has deleted or passed over",
+			"first", missed.first, "last", missed.last, "count", missed.count)
+	}
+	if err := r.store(ctx, got.arrivals, place); err != nil {
+		return err
+	}
+	r.place = place
+	return r.confirm(ctx)
 }
 
-// confirm tells the cluster what is on disk. It outlasts ctx a little, so that
-// the machine that takes the queue over does not get those messages too.
-func (r *reader) confirm(ctx context.Context) error {
-	longer, cancel := context.WithCancel(context.WithoutCancel(ctx))
-	defer cancel()
-	stop := context.AfterFunc(ctx, func() { time.AfterFunc(confirmGrace, cancel) })
-	defer stop()
-	return r.client.Commit(longer, r.queue, r.next)
+// batch is what some pulls in a row have brought.
+type batch struct {
+	arrivals []arrival
+	last     bookmark // It is that of the last record, which may not be one to store.
+	missed   gaps
+}
+
+// gaps sums up the offsets for which pulls have brought no record.
+type gaps struct{ first, last, count int64 }
+
+// add counts the offsets from first up to end, if there are any.
+func (g *gaps) add(first, end int64) {
+	if first >= end {
+		return
+	}
+	if g.count == 0 {
+		g.first = first
+	}
+	g.last, g.count = end-1, g.count+end-first
 }
 
 // gather pulls the messages for one commit. An answer for which the mirror has
 // no room is let go and pulled again later, so a reader that waits holds nothing.
-func (r *reader) gather(ctx context.Context) (arrivals []arrival, err error) {
+func (r *reader) gather(ctx context.Context) (got batch, err error) {
 	var size int64
 	for count, inflated := 0, 0; count < gatherMessages && inflated < gatherBytes; {
 		pulled, err := r.pull(ctx, size == 0)
 		if size > 0 && (err != nil || pulled.Next < r.next) {
 			break // What has come is stored first, and the next pull meets the same.
 		} else if err != nil {
-			return nil, err
-		}
-		if pulled.Next < r.next { // The broker's advice may pass over new messages.
-			err := r.checkPlace(ctx)
-			r.next = min(r.next, pulled.Next)
-			return nil, err
+			return batch{}, err
 		}
 		if needed := size + pulled.Size; !r.tryHold(needed) {
 			if size > 0 {
 				break
 			}
 			if err := r.hold(ctx, needed); err != nil {
-				return nil, err
+				return batch{}, err
 			}
 			continue
 		}
 		for _, raw := range pulled.Records {
 			if ctx.Err() != nil {
-				return nil, ctx.Err()
+				return batch{}, ctx.Err()
 			}
 			r.inflating.Lock()
 			decoded := decode(raw)
 			entry, foreign := inbound(raw, decoded, r.origin, r.Group)
 			inflated += len(decoded.Body)
 			r.inflating.Unlock()
+			got.missed.add(r.next, raw.QueueOffset)
+			got.last, r.next = bookmarkOf(raw), raw.QueueOffset+1
 			if foreign {
-				arrivals = append(arrivals, arrival{entry, bookmarkOf(raw)})
+				got.arrivals = append(got.arrivals, arrival{entry, got.last})
 			}
 		}
+		got.missed.add(r.next, pulled.Next)
 		r.next, count, size = pulled.Next, count+len(pulled.Records), size+pulled.Size
-		if pulled.Next >= pulled.End || len(pulled.Records) == 0 {
+		// At a queue's start, verify has no message by which to tell that two pulls came from one queue.
+		if pulled.Next >= pulled.End || len(pulled.Records) == 0 || r.place.Offset < 0 {
 			break
 		}
 	}
-	return arrivals, nil
+	return got, nil
 }
 
 // pull fails on a new connection, since a broker that has started again may have
@@ -213,50 +200,4 @@ func (r *reader) hold(ctx context.Context, size int64) error {
 func (r *reader) release() {
 	r.room.Release(r.held)
 	r.held = 0
-}
-
-// arrival is a message to store, and its place in the cluster's queue.
-type arrival struct {
-	entry mq.Entry
-	place bookmark
-}
-
-// store puts messages on disk in order. If they do not go in together it halves
-// them, until it is waiting for room for one, or has found the one at fault.
-func (r *reader) store(ctx context.Context, arrivals []arrival) error {
-	for len(arrivals) > 0 {
-		err := r.commit(ctx, arrivals)
-		switch half := len(arrivals) / 2; {
-		case err == nil:
-			r.full.note(nil)
-			return nil
-		case ctx.Err() != nil:
-			return ctx.Err()
-		case half > 0:
-			if err := r.store(ctx, arrivals[:half]); err != nil {
-				return err
-			}
-			arrivals = arrivals[half:]
-		case errors.Is(err, mq.ErrFull):
-			r.full.note(err)
-			r.full.backOff(ctx)
-		default:
-			bad := arrivals[0]
-			return fmt.Errorf("bridge: storing message %q of topic %q (broker %q, queue %d, offset %d): %w",
-				bad.entry.Property(record.PropID), r.queue.Topic, r.queue.Broker, r.queue.ID, bad.place.Offset, err)
-		}
-	}
-	return nil
-}
-
-// commit stores messages together with the bookmark of the last.
-func (r *reader) commit(ctx context.Context, arrivals []arrival) error {
-	return r.broker.Update(ctx, func(tx *mq.Tx) error {
-		for _, a := range arrivals {
-			if err := r.log.AppendTx(tx, a.entry); err != nil {
-				return err
-			}
-		}
-		return r.saveBookmark(tx, r.queue, arrivals[len(arrivals)-1].place)
-	})
 }

@@ -1,11 +1,13 @@
 package bridge_test
 
 import (
+	"bytes"
 	"context"
 	"flag"
 	"fmt"
 	"log/slog"
 	"os"
+	"path/filepath"
 	"strconv"
 	"strings"
 	"sync"
@@ -60,6 +62,15 @@ func serveAt(t testing.TB, b *mq.Broker, addr string) *remoting.Server {
 func withTopic(t testing.TB, b *mq.Broker) *mq.Broker {
 	require.NoError(t, b.CreateTopic(t.Context(), topic, mq.TopicOptions{}))
 	return b
+}
+
+// copyOf opens a backup of a store.
+func copyOf(t testing.TB, b *mq.Broker) *mq.Broker {
+	var backup bytes.Buffer
+	require.NoError(t, b.Backup(t.Context(), &backup))
+	path := filepath.Join(t.TempDir(), "copy.db")
+	require.NoError(t, os.WriteFile(path, backup.Bytes(), 0o600))
+	return open(t, path, mq.Options{})
 }
 
 // running is a bridge.Run under way, and its log.

@@ -44,6 +44,7 @@ const (
 	codePullAgain    = 20
 	codeOffsetMoved  = 21
 	codeNoOffset     = 22
+	codeNotLeader    = 501 // A static topic has no such queue at this broker.
 )
 
 const (

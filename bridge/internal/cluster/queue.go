@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
 	"encoding/binary"
 	"errors"
@@ -31,9 +32,12 @@ func (c *Client) fieldsFor(q Queue) map[string]string {
 }
 
 // Offset returns the group's offset in a queue, or 0 if it has none.
-func (c *Client) Offset(ctx context.Context, q Queue) (int64, error) {
-	response, err := c.call(ctx, longTimeout, q.Addr, frame.Command{Code: askOffset, Fields: c.fieldsFor(q)}, codeNoOffset)
-	if err != nil || response.Code == codeNoOffset {
+func (c *Client) Offset(ctx context.Context, q Queue) (int64, error) { return c.offset(ctx, q) }
+
+// offset takes some further response codes to mean that the group has no offset.
+func (c *Client) offset(ctx context.Context, q Queue, none ...int32) (int64, error) {
+	response, err := c.call(ctx, longTimeout, q.Addr, frame.Command{Code: askOffset, Fields: c.fieldsFor(q)}, append(none, codeNoOffset)...)
+	if err != nil || response.Code != codeOK {
 		return 0, err
 	}
 	offset, err := integer(response, "offset")
@@ -56,9 +60,13 @@ func (c *Client) OffsetAt(ctx context.Context, q Queue, storeTime int64) (int64,
 
 // Commit tells the cluster that the group has finished all before an offset.
 func (c *Client) Commit(ctx context.Context, q Queue, offset int64) error {
+	return c.commit(ctx, q, offset)
+}
+
+func (c *Client) commit(ctx context.Context, q Queue, offset int64, ignored ...int32) error {
 	fields := c.fieldsFor(q)
 	fields["commitOffset"] = strconv.FormatInt(offset, 10)
-	_, err := c.call(ctx, longTimeout, q.Addr, frame.Command{Code: askCommit, Fields: fields})
+	_, err := c.call(ctx, longTimeout, q.Addr, frame.Command{Code: askCommit, Fields: fields}, ignored...)
 	return err
 }
 
@@ -71,8 +79,10 @@ type Pulled struct {
 	// Next is where to pull next. If the queue does not have the offset that
 	// was asked for, it is where the broker says to go on.
 	Next int64
-	// End is the offset that the queue's next record will get.
-	End int64
+	// First is the offset of the queue's oldest record, and End the offset that its next will get.
+	First, End int64
+
+	moved bool
 }
 
 // Pull returns some of a queue's records from an offset on. If there are none
@@ -82,8 +92,22 @@ func (c *Client) Pull(ctx context.Context, q Queue, offset int64, wait bool) (Pu
 	if wait {
 		flags |= pullMayWait
 	}
+	return c.pull(ctx, q, offset, maxPull, flags)
+}
+
+// Peek is a Pull of one record that does not wait.
+func (c *Client) Peek(ctx context.Context, q Queue, offset int64) (Pulled, error) {
+	p, err := c.pull(ctx, q, offset, 1, pullHasFilter)
+	if p.moved && p.First <= offset && offset < p.End {
+		// A 5.x broker answers the first pull after a reset of offsets with the new offset alone.
+		return c.pull(ctx, q, offset, 1, pullHasFilter)
+	}
+	return p, err
+}
+
+func (c *Client) pull(ctx context.Context, q Queue, offset int64, count, flags int) (Pulled, error) {
 	fields := c.fieldsFor(q)
-	fields["queueOffset"], fields["maxMsgNums"] = strconv.FormatInt(offset, 10), strconv.Itoa(maxPull)
+	fields["queueOffset"], fields["maxMsgNums"] = strconv.FormatInt(offset, 10), strconv.Itoa(count)
 	fields["sysFlag"], fields["commitOffset"] = strconv.Itoa(flags), "0"
 	fields["suspendTimeoutMillis"] = strconv.FormatInt(pullHold.Milliseconds(), 10)
 	fields["subscription"], fields["expressionType"], fields["subVersion"] = "*", "TAG", "0"
@@ -95,15 +119,13 @@ func (c *Client) Pull(ctx context.Context, q Queue, offset int64, wait bool) (Pu
 }
 
 func parsePull(response *frame.Command) (Pulled, error) {
-	next, err := integer(response, "nextBeginOffset")
-	if err != nil {
+	next, nextErr := integer(response, "nextBeginOffset")
+	first, firstErr := integer(response, "minOffset")
+	end, endErr := integer(response, "maxOffset")
+	if err := cmp.Or(nextErr, firstErr, endErr); err != nil {
 		return Pulled{}, err
 	}
-	end, err := integer(response, "maxOffset")
-	if err != nil {
-		return Pulled{}, err
-	}
-	p := Pulled{Size: int64(len(response.Body)), Next: next, End: end}
+	p := Pulled{Size: int64(len(response.Body)), Next: next, First: first, End: end, moved: response.Code == codeOffsetMoved}
 	for rest := response.Body; len(rest) > 0; {
 		size := len(rest)
 		if size >= 4 {
