@@ -65,12 +65,14 @@ func (r *reader) locate(ctx context.Context) error {
 	}
 
 	// The cluster comes first here. A bookmark that had gone back alone would be overruled by the claim.
-	if r.next != r.confirmed || r.newGroup {
+	// Another's claim stays until there is something to read, since its store may yet be restored.
+	changed := r.toSave(r.place) != saved
+	if r.next != r.confirmed || changed && r.claim.Holder == 0 {
 		if err := r.confirm(ctx); err != nil {
 			return err
 		}
 	}
-	if r.toSave(r.place) == saved {
+	if !changed {
 		return nil
 	}
 	return r.store(ctx, nil, r.place)

@@ -98,6 +98,17 @@ func TestMirrorGoesOnFromWhereItsGroupIsMovedTo(t *testing.T) {
 	}
 }
 
+func TestAGroupIsMovedPastTheFirstMessageThatAStoreRefuses(t *testing.T) {
+	t.Parallel()
+	broker, local := (&javaBroker{offset: "1"}).start(t), mqtest.New(t, mq.Options{MaxMessageSize: 1000})
+	broker.locked(func() { broker.records = encoded(t, entry("read"), entry(string(noise(1001))), entry("after")) })
+	require.ErrorIs(t, start(t, local, broker.options()).result(), mq.ErrTooLarge)
+	broker.locked(func() { broker.offset = "2" })
+	start(t, local, broker.options())
+	broker.awaitOffset(t, "3")
+	assert.Equal(t, "after", bodiesIn(t, local))
+}
+
 func TestARestoredStoreGetsAgainWhatNoOtherHasHad(t *testing.T) {
 	t.Parallel()
 	// Each letter is a machine's turn, which brings two messages. The bar is a's backup.
