@@ -21,7 +21,8 @@ func (b *Broker) Compact(ctx context.Context) error {
 
 // Backup writes a copy of the store, as it is at one moment during the call, that
 // Open accepts. A slow w holds up nothing: unless the broker is read-only, the
-// copy is first made beside the file, which takes that much room for a while.
+// copy is first made beside the file, which takes that much room until w has it
+// all or ctx ends, even if w is blocked then.
 func (b *Broker) Backup(ctx context.Context, w io.Writer) error {
 	return b.engine.Backup(ctx, w, progressIn(ctx))
 }

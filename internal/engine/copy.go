@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"math"
+	"sync"
 
 	"github.com/mq/mq/internal/errs"
 	"github.com/mq/mq/internal/store"
@@ -60,7 +61,17 @@ func (e *Engine) Backup(ctx context.Context, w io.Writer, report Progress) error
 			err = c.stream(w, e.shared.store.Contents())
 		}
 	} else {
-		err = c.run(nothingMore, func() error { return c.stream(w, c.copy.Contents()) })
+		err = c.run(nothingMore, func() error {
+			// A w that has stalled must not keep the copy on the disk once the caller has given up.
+			contents := c.copy.Contents()
+			stop := context.AfterFunc(ctx, c.discard)
+			defer stop()
+			err := c.stream(w, contents)
+			if !stop() { // The copy may have been cut short under the stream.
+				return ctx.Err()
+			}
+			return err
+		})
 	}
 	if err == nil {
 		c.finish()
@@ -73,6 +84,7 @@ type copier struct {
 	writer *writer
 	meter
 	copy    *store.Copy
+	discard func()         // deletes the copy and gives back its room, once
 	garbage *garbageFilter // It is nil if the copy is to have everything.
 }
 
@@ -114,12 +126,17 @@ func (c *copier) run(atOnce, afterwards func() error) (err error) {
 	if err := c.writer.betweenCommits(c.ctx, c.claimRoom); err != nil {
 		return err
 	}
-	defer c.writer.do(context.Background(), &Request{ended: c.releaseRoom}) //nolint:errcheck // A writer that refuses it needs no room.
 	c.copy, err = c.writer.store.NewCopy()
+	c.discard = sync.OnceFunc(func() {
+		if c.copy != nil {
+			c.copy.Discard()
+		}
+		_ = c.writer.do(context.Background(), &Request{ended: c.releaseRoom}) // A writer that refuses it needs no room.
+	})
+	defer c.discard()
 	if err != nil {
 		return err
 	}
-	defer c.copy.Discard()
 	if err := c.copyAll(atOnce); err != nil {
 		return err
 	}

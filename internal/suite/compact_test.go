@@ -125,6 +125,25 @@ func TestStalledBackupHoldsUpNothing(t *testing.T) {
 	require.Equal(t, numbersBetween(0, 100), backup.keptNumbers("bulk"))
 }
 
+func TestCancelledBackupGivesBackTheDiskWhileItsWriterIsStalled(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t)
+		r.sendNumbered("bulk", 0, 100, 1000)
+		from, to := io.Pipe()
+		ctx, cancel := context.WithCancel(t.Context())
+		go func() { to.CloseWithError(r.Backup(ctx, to)) }()
+		synctest.Wait()
+		require.NoError(t, r.Verify(t.Context()))
+		require.NoError(t, r.Backup(t.Context(), io.Discard))
+
+		cancel()
+		synctest.Wait()
+		requireNoScratch(t, r.path)
+		_, err := io.ReadAll(from)
+		require.ErrorIs(t, err, context.Canceled)
+	})
+}
+
 func TestBackupReportsItsWritersError(t *testing.T) {
 	r := newRig(t)
 	r.sendText("orders", "a")
