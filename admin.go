@@ -18,6 +18,7 @@ func init() {
 	attach.To = func(broker io.Closer) attach.Broker {
 		b := broker.(*Broker)
 		about := attach.Broker{Path: b.engine.Reader().Path(), ReadOnly: b.opts.ReadOnly, Logger: b.opts.Logger, Closers: &b.closers}
+		about.CountSeek = b.engine.CountSeek
 		if b.opts.MaxBytes < math.MaxInt64 {
 			about.MaxBytes = b.opts.MaxBytes
 		}

@@ -217,12 +217,42 @@ func TestADryRunSaysWhatASeekDoes(t *testing.T) {
 			time.Sleep(time.Minute)
 		}
 		r.fail(mq.ConsumerOptions{Group: "g", Topic: "t"}, 2)
-		before := 10.0
-		for to, after := range map[string]float64{"latest": 0, "earliest": 10, "3m": 3, "2000-01-01T00:01:30Z": 8, "2100-01-01": 0} {
-			want := object{"before": before, "after": after}
-			assert.Equal(t, want, r.post("groups/g/seek", `{"topic": "t", "to": %q, "dryRun": true}`, to), to)
-			assert.Equal(t, want, r.post("groups/g/seek", `{"topic": "t", "to": %q}`, to), to)
+		for range 4 {
+			r.answer(r.receive("")[0], `"action": "ack"`)
+		}
+		// The first two await a retry, and the next four are finished.
+		before := 6.0
+		for _, step := range []struct {
+			to                string
+			replayed, skipped float64
+		}{{"2000-01-01T00:00:30Z", 4, 1}, {"3m", 0, 6}, {"earliest", 7, 0}, {"latest", 0, 10}, {"5m", 5, 0}, {"2100-01-01", 0, 5}} {
+			after := before + step.replayed - step.skipped
+			want := object{"before": before, "after": after, "replayed": step.replayed, "skipped": step.skipped}
+			assert.Equal(t, want, r.post("groups/g/seek", `{"topic": "t", "to": %q, "dryRun": true}`, step.to), step.to)
+			assert.Equal(t, want, r.post("groups/g/seek", `{"topic": "t", "to": %q}`, step.to), step.to)
 			before = after
+		}
+	})
+}
+
+func TestASeekCountsRedrivenLettersByWhenTheyCameBack(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t)
+		r.send("t", "a", "b", "c")
+		r.fail(mq.ConsumerOptions{Group: "g", Topic: "t", MaxAttempts: 1}, 3)
+		time.Sleep(time.Hour)
+		r.post("groups/g/redrive", `{"all": true}`)
+		r.fail(mq.ConsumerOptions{Group: "g", Topic: "t"}, 1)
+		for _, step := range []struct {
+			to   string
+			want object
+		}{
+			{"30m", object{"before": 3.0, "after": 3.0, "replayed": 0.0, "skipped": 0.0}},
+			{"earliest", object{"before": 3.0, "after": 6.0, "replayed": 3.0, "skipped": 0.0}},
+			{"latest", object{"before": 6.0, "after": 0.0, "replayed": 0.0, "skipped": 6.0}},
+		} {
+			assert.Equal(t, step.want, r.post("groups/g/seek", `{"topic": "t", "to": %q, "dryRun": true}`, step.to), step.to)
+			assert.Equal(t, step.want, r.post("groups/g/seek", `{"topic": "t", "to": %q}`, step.to), step.to)
 		}
 	})
 }

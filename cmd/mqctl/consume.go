@@ -140,10 +140,11 @@ func (c *consumer) notePause() error {
 // receive polls until messages come or the wait is over.
 func (c *consumer) receive() ([]message, error) {
 	const longestPoll = 25 * time.Second // A proxy may give up on a longer one.
-	for left := c.wait; ; left -= longestPoll {
+	for start := time.Now(); ; {
+		left := c.wait - time.Since(start) // A server may end a poll early.
 		c.request.Max, c.request.Wait = int(min(c.limit, pageRows)), timetext.Duration(min(max(left, 0), longestPoll))
 		page, err := api.Receive.Call(c.ctx, c.from.Target, c.request)
-		if err != nil || len(page.Items) > 0 || left <= longestPoll {
+		if err != nil || len(page.Items) > 0 || time.Since(start) >= c.wait {
 			return page.Items, err
 		}
 	}

@@ -3,7 +3,6 @@ package api
 import (
 	"cmp"
 	"context"
-	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -215,74 +214,4 @@ func (s *Service) topicsOfGroup(ctx context.Context, in SubscriptionSearch) (Fou
 
 func (s *Service) deleteGroup(ctx context.Context, in OneGroup) (None, error) {
 	return None{}, s.b.DeleteGroup(ctx, in.Group)
-}
-
-// Move is a request to seek.
-type Move struct {
-	OneGroup
-	Topic  string            `json:"topic"`
-	To     timetext.Position `json:"to,omitzero"`
-	DryRun bool              `json:"dryRun,omitempty"`
-}
-
-// Moved is a group's backlog in a topic around a seek.
-type Moved struct {
-	Before int64 `json:"before"`
-	After  int64 `json:"after"`
-}
-
-func (s *Service) seek(ctx context.Context, in Move) (Moved, error) {
-	if in.Topic == "" || in.To == (timetext.Position{}) {
-		return Moved{}, invalid(`a seek needs a "topic", and "to": %s`, timetext.PositionHelp)
-	}
-	before, topic, err := s.standing(ctx, in.Group, in.Topic)
-	if err != nil {
-		return Moved{}, err
-	}
-	if in.DryRun {
-		after, err := s.countFrom(topic, in.To)
-		return Moved{backlogOf(before), after}, err
-	}
-	if err := s.b.Seek(ctx, in.Group, in.Topic, in.To.Or(mq.Earliest)); err != nil {
-		return Moved{}, err
-	}
-	after, _, err := s.standing(ctx, in.Group, in.Topic)
-	return Moved{backlogOf(before), backlogOf(after)}, err
-}
-
-// standing returns the present counts of a subscription and of its topic.
-func (s *Service) standing(ctx context.Context, group, topic string) (mq.GroupStats, mq.TopicStats, error) {
-	stats, err := s.b.Stats(ctx)
-	if err != nil {
-		return mq.GroupStats{}, mq.TopicStats{}, err
-	}
-	i := slices.IndexFunc(stats.Groups, func(g mq.GroupStats) bool { return g.Group == group && g.Topic == topic })
-	if i < 0 {
-		return mq.GroupStats{}, mq.TopicStats{}, notFound("there is no group %.200q on topic %.200q", group, topic)
-	}
-	t, _ := find(stats.Topics, topic, topicName)
-	return stats.Groups[i], t, nil
-}
-
-// countFrom returns how many messages a topic has from a position on, without reading them.
-func (s *Service) countFrom(topic mq.TopicStats, from timetext.Position) (count int64, _ error) {
-	switch from.End {
-	case timetext.Earliest:
-		return topic.Messages, nil
-	case timetext.Latest:
-		return 0, nil
-	}
-	log := s.b.Log()
-	for queue := range int32(topic.Queues) {
-		first, err := log.OffsetAt(topic.Name, queue, from.Time)
-		if err != nil {
-			return 0, err
-		}
-		_, next, err := log.Bounds(topic.Name, queue)
-		if err != nil {
-			return 0, err
-		}
-		count += next - first
-	}
-	return min(count, topic.Messages), nil // Offsets also count what has gone from among the oldest.
 }

@@ -69,7 +69,8 @@ func (s *Service) removeLetters(ctx context.Context, in Letters,
 		result.Count, err = removeAt(ctx, in.Group, offsets...)
 	}
 	if err != nil && result.Count > 0 {
-		err = fmt.Errorf("%w (after %d of the dead letters were done)", err, result.Count)
+		partly := errorOf(fmt.Errorf("%w (%d of the dead letters were done)", err, result.Count))
+		partly.Count, err = result.Count, partly
 	}
 	return result, err
 }

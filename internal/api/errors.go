@@ -59,6 +59,8 @@ type Error struct {
 	Code    string `json:"code"`
 	// Index is the place in the request of the item that was refused.
 	Index *int `json:"index,omitempty"`
+	// Count is how many dead letters a request has taken out in spite of the error.
+	Count int `json:"count,omitempty"`
 }
 
 func (e *Error) Error() string { return e.Message }
@@ -80,7 +82,7 @@ func textOf(err error) string { return kindPrefix.ReplaceAllString(err.Error(), 
 func errorOf(err error) *Error {
 	e := &Error{Message: textOf(err), Code: kindOf(err).code}
 	if inner := new(*Error); errors.As(err, inner) {
-		e.Index = (*inner).Index
+		e.Index, e.Count = (*inner).Index, (*inner).Count
 	}
 	return e
 }

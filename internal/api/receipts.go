@@ -45,7 +45,7 @@ func (r *receipts) checkRoom() error {
 }
 
 // issue takes over a consumer, and returns a receipt for each of its deliveries.
-func (r *receipts) issue(consumer *mq.Consumer, deliveries []*mq.Delivery, lease time.Duration) []string {
+func (r *receipts) issue(consumer *mq.Consumer, deliveries []*mq.Delivery, lease time.Duration) (*leasedBatch, []string) {
 	b := &leasedBatch{consumer: consumer, unanswered: map[string]*mq.Delivery{}, until: time.Now().Add(lease)}
 	issued := make([]string, len(deliveries))
 	for i, d := range deliveries {
@@ -60,11 +60,12 @@ func (r *receipts) issue(consumer *mq.Consumer, deliveries []*mq.Delivery, lease
 	for _, receipt := range issued {
 		r.batches[receipt] = b
 	}
-	b.timer = time.AfterFunc(afterLapse(lease), func() { r.expire(b) })
-	return issued
+	b.timer = time.AfterFunc(afterLapse(lease), func() { r.withdraw(b) })
+	return b, issued
 }
 
-func (r *receipts) expire(b *leasedBatch) {
+// withdraw makes a batch's receipts stale. Leases that have not lapsed are released, with no attempt spent.
+func (r *receipts) withdraw(b *leasedBatch) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for receipt := range b.unanswered {

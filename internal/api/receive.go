@@ -29,10 +29,18 @@ type Receiving struct {
 	Backoff     bounded[timetext.Duration] `json:"backoff,omitempty"`
 }
 
+// Received is the answer to a Receiving.
+type Received struct {
+	Items []Message    `json:"items"`
+	batch *leasedBatch // nil if there are no items
+}
+
+func (in Receiving) lease() time.Duration { return cmp.Or(time.Duration(in.AckTimeout), time.Minute) }
+
 func (in Receiving) options() mq.ConsumerOptions {
 	opts := mq.ConsumerOptions{
 		Group: in.Group, Topic: in.Topic, Tags: in.Tags, Where: in.Where, Start: in.From.Or(mq.Earliest), Ordered: in.Ordered,
-		AckTimeout: cmp.Or(time.Duration(in.AckTimeout), time.Minute), MaxAttempts: in.MaxAttempts, MaxInFlightBytes: pageBytes,
+		AckTimeout: in.lease(), MaxAttempts: in.MaxAttempts, MaxInFlightBytes: pageBytes,
 	}
 	for _, d := range in.Backoff {
 		opts.Backoff = append(opts.Backoff, time.Duration(d))
@@ -41,38 +49,38 @@ func (in Receiving) options() mq.ConsumerOptions {
 }
 
 // receive joins the group for one batch. The consumer stays until all of that is answered or has lapsed.
-func (s *Service) receive(ctx context.Context, in Receiving) (Page, error) {
+func (s *Service) receive(ctx context.Context, in Receiving) (Received, error) {
 	switch wait := time.Duration(in.Wait); {
 	case in.Topic == "":
-		return Page{}, invalid(`receiving needs a "topic"`)
+		return Received{}, invalid(`receiving needs a "topic"`)
 	case in.Max < 0 || in.Max > MaxItems:
-		return Page{}, invalid("max is %d; it must be from 1 to %d", in.Max, MaxItems)
+		return Received{}, invalid("max is %d; it must be from 1 to %d", in.Max, MaxItems)
 	case wait < 0 || wait > MaxWait:
-		return Page{}, invalid("wait is %v; it must be from 0 to %v", wait, MaxWait)
+		return Received{}, invalid("wait is %v; it must be from 0 to %v", wait, MaxWait)
 	}
 	if err := s.receipts.checkRoom(); err != nil {
-		return Page{}, err
+		return Received{}, err
 	}
-	opts := in.options()
-	consumer, err := s.b.NewConsumer(opts)
+	consumer, err := s.b.NewConsumer(in.options())
 	if err != nil {
-		return Page{}, err
+		return Received{}, err
 	}
 	deliveries, err := s.await(ctx, consumer, in)
 	err = cmp.Or(err, ctx.Err()) // What a client that has gone cannot get is released.
 	if err != nil || len(deliveries) == 0 {
-		return Page{Items: []Message{}}, errors.Join(err, consumer.Close())
+		return Received{Items: []Message{}}, errors.Join(err, consumer.Close())
 	}
-	page := Page{Items: make([]Message, len(deliveries))}
+	items := make([]Message, len(deliveries))
 	for i, d := range deliveries {
-		page.Items[i] = MessageOf(d.Record)
-		page.Items[i].Attempt = d.Attempt
+		items[i] = MessageOf(d.Record)
+		items[i].Attempt = d.Attempt
 		d.Record = mq.Record{} // An answer needs none of it.
 	}
-	for i, receipt := range s.receipts.issue(consumer, deliveries, opts.AckTimeout) {
-		page.Items[i].Receipt = receipt
+	batch, receipts := s.receipts.issue(consumer, deliveries, in.lease())
+	for i, receipt := range receipts {
+		items[i].Receipt = receipt
 	}
-	return page, nil
+	return Received{items, batch}, nil
 }
 
 // await returns no messages once none has come in time and the broker confirms that

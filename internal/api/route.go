@@ -13,6 +13,7 @@ import (
 	"mime"
 	"net/http"
 	"slices"
+	"time"
 )
 
 const jsonType, bytesType = "application/json", "application/octet-stream"
@@ -134,6 +135,9 @@ func (d Download[In]) serve(s *Service, w http.ResponseWriter, request *http.Req
 	return err
 }
 
+// downloadPatience is how long a client may take nothing of a download before it is cut off.
+const downloadPatience = 5 * time.Minute
+
 // attachment is a response that a browser saves and never renders.
 type attachment struct {
 	w     http.ResponseWriter
@@ -147,5 +151,6 @@ func (a *attachment) Write(p []byte) (int, error) {
 		a.w.Header().Set("Content-Type", bytesType)
 		a.w.Header().Set("Content-Disposition", mime.FormatMediaType("attachment", map[string]string{"filename": a.name}))
 	}
+	_ = http.NewResponseController(a.w).SetWriteDeadline(time.Now().Add(downloadPatience)) // A wrapper may not allow it.
 	return a.w.Write(p)
 }

@@ -58,6 +58,6 @@ var (
 	ListDead      = listing("groups/{name}/dead", deadLetters)
 	Redrive       = route(post, "groups/{group}/redrive", (*Service).redrive)
 	Discard       = route(post, "groups/{group}/discard", (*Service).discard)
-	Receive       = route(post, receivePattern, (*Service).receive)
+	Receive       = poll(receivePattern)
 	Answer        = route(post, answerPattern, (*Service).answer)
 )

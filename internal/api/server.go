@@ -7,6 +7,7 @@ import (
 	"path"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/mq/mq/internal/errs"
 )
@@ -89,6 +90,9 @@ func (s *Server) serve(byMethod map[string]endpoint, w http.ResponseWriter, r *h
 		if err := CheckOrigin(r); err != nil {
 			return err
 		}
+	}
+	if onWholeFile { // The server's WriteTimeout would lose the answer to long work.
+		_ = http.NewResponseController(w).SetWriteDeadline(time.Time{})
 	}
 	r = r.WithContext(context.WithValue(r.Context(), readOnlyKey{}, readOnly))
 	if r.Body != nil {

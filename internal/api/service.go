@@ -2,7 +2,6 @@ package api
 
 import (
 	"context"
-	"io"
 	"path/filepath"
 	"sync"
 	"time"
@@ -20,7 +19,9 @@ type Service struct {
 	producer func() (*mq.Producer, error)
 	counts   counter
 	receipts receipts
+	backups  backupStreams
 	// wholeFile is held by work that reads all of the file, of which one at a time is enough.
+	// Nobody waits for a client while holding it.
 	wholeFile sync.Mutex
 }
 
@@ -75,22 +76,25 @@ func (s *Service) overview(ctx context.Context, _ None) (Overview, error) {
 
 func (s *Service) stats(ctx context.Context, _ None) (mq.Stats, error) { return s.b.Stats(ctx) }
 
-// onWholeFile runs fn, unless other such work is running.
-func (s *Service) onWholeFile(fn func() error) error {
+// lockWholeFile refuses if other such work is running. Its unlock may be called again.
+func (s *Service) lockWholeFile() (unlock func(), _ error) {
 	if !s.wholeFile.TryLock() {
-		return errs.New(errBusy, "a backup, compaction or check is running; try again when it has ended")
+		return nil, errs.New(errBusy, "a backup, compaction or check is running; try again when it has ended")
 	}
-	defer s.wholeFile.Unlock()
-	return fn()
+	return sync.OnceFunc(s.wholeFile.Unlock), nil
 }
 
-func (s *Service) backup(ctx context.Context, _ None, open func(string) io.Writer) error {
-	name := time.Now().UTC().Format("20060102T150405Z-") + filepath.Base(s.about.Path)
-	return s.onWholeFile(func() error { return s.b.Backup(ctx, open(name)) })
+func (s *Service) onWholeFile(ctx context.Context, work func(context.Context) error) error {
+	unlock, err := s.lockWholeFile()
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	return work(ctx)
 }
 
 func (s *Service) verify(ctx context.Context, _ None) (None, error) {
-	return None{}, s.onWholeFile(func() error { return s.b.Verify(ctx) })
+	return None{}, s.onWholeFile(ctx, s.b.Verify)
 }
 
 // Compacted is the size of the file around a compaction.
@@ -102,7 +106,7 @@ type Compacted struct {
 func (s *Service) compact(ctx context.Context, _ None) (Compacted, error) {
 	before, err := s.b.Stats(ctx)
 	if err == nil {
-		err = s.onWholeFile(func() error { return s.b.Compact(ctx) })
+		err = s.onWholeFile(ctx, s.b.Compact)
 	}
 	if err != nil {
 		return Compacted{}, err

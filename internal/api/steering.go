@@ -3,9 +3,11 @@ package api
 import (
 	"context"
 	"iter"
+	"net/netip"
 	"time"
 
 	"github.com/mq/mq"
+	"github.com/mq/mq/internal/record"
 	"github.com/mq/mq/internal/timetext"
 )
 
@@ -44,30 +46,41 @@ func pendingMessages(ctx context.Context, b *mq.Broker, in Listing, after *ref) 
 	})
 }
 
-// Chosen names a message of a topic or of a group.
+// Chosen names a message of a topic or of a group, in one of two ways. Two messages can share an ID, but not a ref.
 type Chosen struct {
 	Name string `path:"name" json:"-"`
-	ID   string `json:"id"`
+	ID   string `json:"id,omitempty"`
+	Ref  string `json:"ref,omitempty"`
 }
 
-// apply calls a method of the broker that takes a name and an id.
-func (in Chosen) apply(ctx context.Context, method func(ctx context.Context, name, id string) error) (None, error) {
-	if in.ID == "" {
-		return None{}, invalid(`give the message's "id"`)
+// apply calls a method of the broker that takes a name and an id, for a message of a list.
+func (s *Service) apply(ctx context.Context, in Chosen, list source, method func(ctx context.Context, name, id string) error) (None, error) {
+	if (in.ID == "") == (in.Ref == "") {
+		return None{}, invalid(`give either the message's "id" or its "ref"`)
+	} else if in.ID != "" {
+		return None{}, method(ctx, in.Name, in.ID)
 	}
-	return None{}, method(ctx, in.Name, in.ID)
+	m, err := list.one(ctx, s.b, oneMessage{messagePath: messagePath{in.Name, in.Ref}})
+	if err != nil {
+		return None{}, err
+	}
+	host, err := netip.ParseAddrPort(m.StoreHost)
+	if err != nil {
+		return None{}, err
+	}
+	return None{}, method(ctx, in.Name, record.OffsetID(host, m.CommitLogOffset))
 }
 
 func (s *Service) cancel(ctx context.Context, in Chosen) (None, error) {
-	return in.apply(ctx, s.b.Cancel)
+	return s.apply(ctx, in, scheduledMessages, s.b.Cancel)
 }
 
 func (s *Service) retry(ctx context.Context, in Chosen) (None, error) {
-	return in.apply(ctx, s.b.RetryNow)
+	return s.apply(ctx, in, pendingMessages, s.b.RetryNow)
 }
 
 func (s *Service) abandon(ctx context.Context, in Chosen) (None, error) {
-	return in.apply(ctx, s.b.Abandon)
+	return s.apply(ctx, in, pendingMessages, s.b.Abandon)
 }
 
 // NewTime gives a scheduled message another time, in one of two ways.
@@ -89,7 +102,7 @@ func (s *Service) reschedule(ctx context.Context, in NewTime) (None, error) {
 	default:
 		at = time.Now().Add(time.Duration(*in.Delay))
 	}
-	return in.apply(ctx, func(ctx context.Context, topic, id string) error { return s.b.Reschedule(ctx, topic, id, at) })
+	return s.apply(ctx, in.Chosen, scheduledMessages, func(ctx context.Context, topic, id string) error { return s.b.Reschedule(ctx, topic, id, at) })
 }
 
 func (s *Service) pause(ctx context.Context, in OneGroup) (None, error) {

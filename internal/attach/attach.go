@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"sync"
 
+	"github.com/mq/mq/internal/engine"
 	"github.com/mq/mq/internal/errs"
 )
 
@@ -25,6 +26,8 @@ type Broker struct {
 	MaxBytes int64 // It is 0 if there is no limit.
 	Logger   *slog.Logger
 	Closers  *Closers
+	// CountSeek returns how many finished messages a Seek would replay, and how many unfinished ones it would skip.
+	CountSeek func(group, topic string, to engine.Position) (replayed, skipped int64, err error)
 }
 
 // Closers are what a broker stops while it still has the file's lock. The zero value is empty.
