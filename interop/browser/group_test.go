@@ -85,17 +85,40 @@ func TestSeekSaysHowManyFirst(t *testing.T) {
 	}
 
 	seek("latest")
-	p.confirm("Skip 7 messages?", "Back")
+	p.confirm("Replay 0 messages and skip 7?", "Back")
 	assert.EqualValues(t, 7, a.group().Ready)
 	seek("earliest")
-	p.confirm("Replay 3 messages?", "Seek")
+	p.confirm("Replay 3 messages and skip 0?", "Seek")
 	assert.EqualValues(t, 10, a.group().Ready)
 	seek("latest")
-	p.confirm("Skip 10 messages?", "Seek")
+	p.confirm("Replay 0 messages and skip 10?", "Seek")
 	p.seesFigure("Backlog", "0")
 	seek("time")
-	p.confirm("Replay 10 messages?", "Seek")
+	p.confirm("Replay 10 messages and skip 0?", "Seek")
 	assert.Equal(t, "orders 1", string(a.receive(c).Body))
+}
+
+func TestSeekAtItsDefaultsGoesToTheTimeTypedAndStatesBothNumbers(t *testing.T) {
+	a := newApp(t)
+	c := a.join("billing", "orders")
+	a.join("billing", "refunds")
+	a.fill("orders", 30)
+	a.answer(c, 30, errors.New("bank is down"))
+	between := time.Now().Add(time.Second).Truncate(time.Second) // The field takes whole seconds.
+	time.Sleep(time.Until(between))
+	a.fill("orders", 40)
+	a.answer(c, 40, nil)
+
+	p := a.open("#/groups/billing")
+	p.click("Seek")
+	p.choose("Time", localTime(between))
+	p.confirm("Seek billing", "Count")
+	p.confirm("Replay 40 messages and skip 30?", "Seek")
+	p.sees("#toast", "40 to replay, 30 skipped")
+	stats, err := a.broker.Stats(t.Context())
+	require.NoError(t, err)
+	assert.EqualValues(t, 40, stats.Groups[0].Ready)
+	assert.Zero(t, stats.Groups[0].Retrying)
 }
 
 func TestAGroupWithManyTopics(t *testing.T) {
@@ -112,7 +135,7 @@ func TestAGroupWithManyTopics(t *testing.T) {
 	p.typeInto("Topic", "unread")
 	p.choose("To", "latest")
 	p.confirm("Seek billing", "Count")
-	p.confirm("Skip 2 messages?", "Seek")
+	p.confirm("Replay 0 messages and skip 2?", "Seek")
 	p.seesExactly(".heading .badge", "Healthy")
 }
 

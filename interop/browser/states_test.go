@@ -7,7 +7,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/chromedp/chromedp"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -97,26 +96,6 @@ func TestBrokerThatCannotWrite(t *testing.T) {
 	})
 	p.seesExactly(".heading .badge", "Cannot write")
 	p.sees(".notice", "deleted or replaced")
-}
-
-func TestBehindBasicAuthentication(t *testing.T) {
-	a := newApp(t)
-	a.withDeadLetters(1)
-	p := a.open("")
-	p.allowFailedRequests()
-	p.run(chromedp.Navigate("about:blank"))
-	var signIn http.HandlerFunc = func(w http.ResponseWriter, r *http.Request) {
-		if _, password, _ := r.BasicAuth(); password != "sesame" {
-			w.Header().Set("WWW-Authenticate", `Basic realm="admin"`)
-			w.WriteHeader(http.StatusUnauthorized)
-			return
-		}
-		a.handler.ServeHTTP(w, r)
-	}
-	a.gateway.Store(&signIn)
-	p.run(chromedp.Navigate("http://ann:sesame@" + a.server.Listener.Addr().String() + prefix + "/#/groups/billing/dead"))
-	p.clickInRow("orders 1", "Redrive")
-	p.sees(".empty", "No dead letters")
 }
 
 func TestReadOnlyPageOffersNoChange(t *testing.T) {

@@ -59,6 +59,14 @@ type tab struct {
 
 // open shows the view at a fragment, such as "#/topics".
 func (a *app) open(fragment string) *tab {
+	a.t.Helper()
+	p := a.newTab()
+	p.run(chromedp.Navigate(a.server.URL + prefix + "/" + fragment))
+	p.waitLoaded()
+	return p
+}
+
+func (a *app) newTab() *tab {
 	t := a.t
 	t.Helper()
 	browser := sharedBrowser(t)
@@ -81,9 +89,7 @@ func (a *app) open(fragment string) *tab {
 		}),
 		emulation.SetTimezoneOverride(zone.String()),
 		chromedp.EmulateViewport(1280, 800),
-		chromedp.Navigate(a.server.URL+prefix+"/"+fragment),
 	)
-	p.waitLoaded()
 	return p
 }
 

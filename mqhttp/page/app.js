@@ -10,6 +10,7 @@ import { changes, getAll } from "./lib/api.js";
 import { patch } from "./lib/dom.js";
 import { isListHeld } from "./lib/hold.js";
 import { Poller } from "./lib/poller.js";
+import { ignoreRepeatedPresses } from "./lib/presses.js";
 import { enterEntry } from "./lib/scroll.js";
 import { Traffic } from "./lib/traffic.js";
 import { frame } from "./parts/frame.js";
@@ -91,6 +92,7 @@ function togglePause() {
   draw();
 }
 
+ignoreRepeatedPresses();
 addEventListener("hashchange", navigate);
 changes.addEventListener("change", () => poller.run());
 navigate();

@@ -53,17 +53,19 @@ function askWhereToSeek(name, topicControl) {
   });
 }
 
-function askToSeek(group, seek, place, { before, after }) {
+function askToSeek(group, seek, place, { before, after, replayed, skipped }) {
   ask({
-    title: after < before ? `Skip ${plural(before - after, "message")}?` : `Replay ${plural(after - before, "message")}?`,
-    content: h("p", {},
-      `This moves ${group} to ${place} in ${seek.topic}, and its backlog there goes from ${count(before)} to ${count(after)}. `,
-      "What lies before counts as finished, and what lies after is delivered anew."),
+    title: `Replay ${plural(replayed, "message")} and skip ${count(skipped)}?`,
+    content: [
+      h("p", {}, `This moves ${group} to ${place} in ${seek.topic}. Its backlog there goes from ${count(before)} to ${count(after)}.`),
+      h("p", {}, h("b", {}, `${count(replayed)} replayed:`), " what it has finished after that point is delivered again."),
+      h("p", {}, h("b", {}, `${count(skipped)} skipped:`), " what it has not finished before that point, retries included, is never delivered."),
+    ],
     confirm: "Seek",
     danger: true,
     async submit() {
       const moved = await post(["groups", group, "seek"], seek);
-      return `Moved ${group}. Its backlog in ${seek.topic} is ${count(moved.after)}.`;
+      return `Moved ${group}: ${count(moved.replayed)} to replay, ${count(moved.skipped)} skipped. Its backlog in ${seek.topic} is ${count(moved.after)}.`;
     },
   });
 }

@@ -13,20 +13,20 @@ export function pendingButtons(group, message, done) {
   ];
 }
 
-async function retry(group, { id }, done) {
-  await post(["groups", group, "retry"], { id });
+async function retry(group, { ref }, done) {
+  await post(["groups", group, "retry"], { ref });
   done?.();
   return "The message is ready for its next attempt.";
 }
 
-function askToAbandon(group, { id }, done) {
+function askToAbandon(group, { id, ref }, done) {
   ask({
     title: "Abandon 1 message?",
     content: h("p", {}, h("code", {}, id), ` gets no more attempts. It goes to the dead letters of ${group}, from where you can redrive it.`),
     confirm: "Abandon",
     danger: true,
     async submit() {
-      await post(["groups", group, "abandon"], { id });
+      await post(["groups", group, "abandon"], { ref });
       done?.();
       return "Abandoned 1 message.";
     },

@@ -14,27 +14,27 @@ export function scheduledButtons(topic, message, done) {
   ];
 }
 
-function askToMove(topic, { id, due }, done) {
+function askToMove(topic, { ref, due }, done) {
   ask({
     title: "Move this message",
     content: timeField("Deliver at", due),
     confirm: "Move",
     async submit({ time }) {
-      await post(["topics", topic, "reschedule"], { id, deliverAt: new Date(time).toISOString() });
+      await post(["topics", topic, "reschedule"], { ref, deliverAt: new Date(time).toISOString() });
       done?.();
       return `Moved to ${dateTime(time)}.`;
     },
   });
 }
 
-function askToCancel(topic, { id, due }, done) {
+function askToCancel(topic, { id, ref, due }, done) {
   ask({
     title: "Cancel 1 scheduled message?",
     content: h("p", {}, h("code", {}, id), ` is due at ${dateTime(due)}. It will be deleted and never delivered.`),
     confirm: "Cancel the message",
     danger: true,
     async submit() {
-      await post(["topics", topic, "cancel"], { id });
+      await post(["topics", topic, "cancel"], { ref });
       done?.();
       return "Cancelled 1 message.";
     },

@@ -55,16 +55,16 @@ function create(parent, child) {
   return document.createElementNS(child.tag === "svg" ? svgNamespace : parent.namespaceURI, child.tag);
 }
 
-// arrange puts nodes in order. Moving an element takes its focus away, so the
-// others move around the one that has it.
+// arrange puts nodes in order, first to last, since a select chooses the option
+// that it gets first. Moving an element takes its focus away, so the others move
+// around the one that has it.
 function arrange(parent, nodes) {
-  let next = null;
-  for (const node of nodes.toReversed()) {
-    const inPlace = node.parentNode === parent && node.nextSibling === next;
-    if (!inPlace && !node.contains(document.activeElement)) {
+  let next = parent.firstChild;
+  for (const node of nodes) {
+    if (node !== next && !node.contains(document.activeElement)) {
       parent.insertBefore(node, next);
     }
-    next = node;
+    next = node.nextSibling;
   }
 }
 
