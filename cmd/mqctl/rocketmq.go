@@ -98,7 +98,7 @@ func importCommand(a *app) *cobra.Command {
 		Long: `Load the messages of a RocketMQ broker's commit log, with their ids, times, queues
 and properties, creating the store if need be. Delays and transactions that were
 still pending go on waiting. From a store directory, also take the topics and
-the groups' offsets in its config directory.
+the groups' offsets in its config directory, and leave out deleted topics.
 
 Run it again after an interruption, or when the log has grown: it loads only
 what is new.
@@ -139,6 +139,8 @@ func (a *app) reportImport(n transfer.Imported) error {
 		{"skipped", n.Fired, "waiting copies of fired delays"},
 		{"skipped", n.Committed, "halves of committed transactions"},
 		{"skipped", n.RolledBack, "halves rolled back or given up"},
+		{"skipped", n.Recalled, "timers that were recalled"},
+		{"skipped", n.Deleted, "messages of deleted topics"},
 		{"skipped", n.Internal, "the broker's own bookkeeping"},
 		{"skipped", n.Refused, "refused by the store"},
 		{"skipped", n.Damaged, "damaged or torn"},

@@ -2,11 +2,13 @@ package commitlog
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"io/fs"
+	"math"
 	"os"
 	"path/filepath"
 	"strings"
@@ -30,6 +32,11 @@ type Config struct {
 	// Queues is how many queues each topic has. It leaves out the topics that
 	// are only templates for others, such as the one named after the cluster.
 	Queues map[string]int
+	// Listed has every topic of the broker, and is nil if they are not known. Write ignores it.
+	Listed map[string]bool
+	// ListedAt is when the broker last changed its topics, in Unix milliseconds.
+	// A topic made later may be missing from Listed. An undated list holds for good. Write ignores it.
+	ListedAt int64
 	// Offsets is the first offset in each queue that a group has not finished.
 	Offsets map[Subscription]map[int32]int64
 }
@@ -82,7 +89,11 @@ func ReadConfig(dir string) (Config, []error) {
 		problems = append(problems, err)
 	}
 	c := Config{Queues: map[string]int{}, Offsets: map[Subscription]map[int32]int64{}}
+	if topics.Topics != nil {
+		c.Listed, c.ListedAt = map[string]bool{}, cmp.Or(topics.Version.Timestamp, math.MaxInt64)
+	}
 	for name, t := range topics.Topics {
+		c.Listed[name] = true
 		if t.Perm&permInherit == 0 {
 			c.Queues[name] = max(t.ReadQueues, t.WriteQueues)
 		}

@@ -19,19 +19,21 @@ func isBrokersOwn(topic string) bool {
 }
 
 // createTopics gives the store a broker's topics, each with at least as many queues.
-func (im *importer) createTopics(queues map[string]int) error {
+func (im *importer) createTopics() error {
+	queues := im.config.Queues
 	for _, topic := range slices.Sorted(maps.Keys(queues)) {
 		opts, n := im.topics[topic], min(queues[topic], maxQueues)
 		if record.IsRetryTopic(topic) {
 			n = 1
 		}
-		if isBrokersOwn(topic) || n <= opts.Queues {
+		if isBrokersOwn(topic) || im.has(popGroupKey(topic)) || n <= opts.Queues {
 			continue
 		}
 		opts.Queues = n
 		err := im.b.CreateTopic(im.ctx, topic, opts)
 		if errors.Is(err, mq.ErrInvalid) {
 			im.observer.Problem(fmt.Errorf("topic %.200q is passed over: %w", topic, err))
+			im.config.Listed = nil // The name may be damaged, and its topic must not count as deleted.
 			continue
 		} else if err := cmp.Or(err, im.stop()); err != nil {
 			return err
@@ -42,18 +44,25 @@ func (im *importer) createTopics(queues map[string]int) error {
 }
 
 // moveGroups moves each of a broker's groups past what it has consumed there.
-func (im *importer) moveGroups(offsets map[commitlog.Subscription]map[int32]int64) error {
+func (im *importer) moveGroups() error {
+	subscriptions := map[commitlog.Subscription]bool{}
+	for s := range im.config.Offsets {
+		if _, ok := popOrigin(s); ok {
+			s.Topic = record.RetryPrefix + s.Group
+		}
+		subscriptions[s] = true
+	}
 	// A group's offset in its retry topic needs the group, so those come last.
 	rank := func(s commitlog.Subscription) string {
 		return fmt.Sprint(record.IsRetryTopic(s.Topic), s)
 	}
 	moved := map[string]bool{}
-	for _, s := range slices.SortedFunc(maps.Keys(offsets), func(a, b commitlog.Subscription) int { return cmp.Compare(rank(a), rank(b)) }) {
+	for _, s := range slices.SortedFunc(maps.Keys(subscriptions), func(a, b commitlog.Subscription) int { return cmp.Compare(rank(a), rank(b)) }) {
 		retries := record.IsRetryTopic(s.Topic)
 		if im.topics[s.Topic].Queues == 0 || retries && (!moved[s.Group] || s.Topic != record.RetryPrefix+s.Group) {
 			continue
 		}
-		err := im.moveGroup(s, offsets[s])
+		err := im.moveGroup(s)
 		if errors.Is(err, mq.ErrInvalid) {
 			im.observer.Problem(fmt.Errorf("group %.200q on topic %q is passed over: %w", s.Group, s.Topic, err))
 			continue
@@ -67,7 +76,7 @@ func (im *importer) moveGroups(offsets map[commitlog.Subscription]map[int32]int6
 }
 
 // moveGroup creates a group on a topic if need be, and never moves it backwards.
-func (im *importer) moveGroup(s commitlog.Subscription, offsets map[int32]int64) error {
+func (im *importer) moveGroup(s commitlog.Subscription) error {
 	moves := map[int32]int64{}
 	for id := range int32(im.topics[s.Topic].Queues) {
 		first, _, err := im.log.Bounds(s.Topic, id)
@@ -80,7 +89,7 @@ func (im *importer) moveGroup(s commitlog.Subscription, offsets map[int32]int64)
 			return err
 		}
 		start := max(first, current)
-		next, err := im.pastConsumed(queue{s.Topic, id}, start, offsets)
+		next, err := im.pastConsumed(queue{s.Topic, id}, start, s.Group)
 		if err != nil {
 			return err
 		} else if isNew || next > start {
@@ -110,7 +119,7 @@ func positionsIn(log *mq.Log, stats mq.Stats) (positions, error) {
 		subscriptions[commitlog.Subscription{Topic: g.Topic, Group: g.Group}] = true
 		subscriptions[commitlog.Subscription{Topic: record.RetryPrefix + g.Group, Group: g.Group}] = true
 	}
-	all := positions{}
+	groups := positions{}
 	for s := range subscriptions {
 		for id := range int32(queues[s.Topic]) {
 			offset, err := log.Offset(s.Group, s.Topic, id)
@@ -118,24 +127,24 @@ func positionsIn(log *mq.Log, stats mq.Stats) (positions, error) {
 				return nil, err
 			}
 			q := queue{s.Topic, id}
-			all[q] = append(all[q], &position{Subscription: s, stored: offset})
+			groups[q] = append(groups[q], &position{Subscription: s, stored: offset})
 		}
 	}
-	return all, nil
+	return groups, nil
 }
 
 // note counts a record that has been written, for the groups that have finished it.
-func (all positions) note(r mq.RawRecord) {
-	for _, p := range all[queue{r.Topic, r.QueueID}] {
+func (groups positions) note(r mq.RawRecord) {
+	for _, p := range groups[queue{r.Topic, r.QueueID}] {
 		if r.QueueOffset < p.stored {
 			p.written++
 		}
 	}
 }
 
-func (all positions) offsets() map[commitlog.Subscription]map[int32]int64 {
+func (groups positions) offsets() map[commitlog.Subscription]map[int32]int64 {
 	offsets := map[commitlog.Subscription]map[int32]int64{}
-	for q, inQueue := range all {
+	for q, inQueue := range groups {
 		for _, p := range inQueue {
 			if offsets[p.Subscription] == nil {
 				offsets[p.Subscription] = map[int32]int64{}

@@ -3,6 +3,7 @@ package transfer
 import (
 	"context"
 	"errors"
+	"maps"
 
 	"github.com/mq/mq"
 	"github.com/mq/mq/internal/commitlog"
@@ -83,6 +84,8 @@ func Export(ctx context.Context, b *mq.Broker, to Destination, observer Observer
 		return n, err
 	}
 	config := commitlog.Config{Queues: queuesIn(stats), Offsets: groups.offsets()}
+	// A 4.x broker that deletes any topic also destroys the queues of those that are not listed.
+	maps.Copy(config.Queues, map[string]int{record.HalfTopic: 1, record.HalfOpTopic: 1, record.ScheduleTopic: maxLevel})
 	if err := config.Write(to.Config); err != nil {
 		w.Abandon()
 		return Exported{}, err

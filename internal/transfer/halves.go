@@ -51,7 +51,7 @@ func linksOf(r commitlog.Record) (keys []string) {
 
 // halvesEndedBy returns the keys of the halves that are over once r has been seen.
 func (im *importer) halvesEndedBy(r commitlog.Record) (keys []string) {
-	if endsHalf(r) {
+	if endsHalf(r.RawRecord) {
 		return []string{im.halfKey(r.RawRecord)}
 	}
 	for _, key := range linksOf(r) {
@@ -65,10 +65,14 @@ func (im *importer) halvesEndedBy(r commitlog.Record) (keys []string) {
 	return keys
 }
 
+func isFirstHalf(r mq.RawRecord) bool {
+	return r.Property(record.PropChecks) == "" && r.Property(propFirstCopy) == ""
+}
+
 func (im *importer) noteHalf(r commitlog.Record) {
 	key, linkKey, over := im.halfKey(r.RawRecord), linksOf(r)[0], len(im.halvesEndedBy(r)) > 0
 	h, known := get[half](&im.state, key)
-	original := r.Property(record.PropChecks) == "" && r.Property(propFirstCopy) == ""
+	original := isFirstHalf(r.RawRecord)
 	if original && h.Original {
 		h.Twin = true
 		put(&im.state, key, h)
@@ -117,7 +121,7 @@ func (im *importer) closeHalf(key string) {
 
 // endsHalf reports whether a record is the copy made of a half when it was
 // committed or given up. Retries of a committed message keep its flag.
-func endsHalf(r commitlog.Record) bool {
+func endsHalf(r mq.RawRecord) bool {
 	return r.Topic == record.AbandonedTopic || r.SysFlag&record.MaskTransaction == record.FlagCommitted && r.ReconsumeTimes == 0
 }
 
@@ -200,9 +204,7 @@ func (im *importer) locateHalves() error {
 			return err
 		}
 		if r.Topic == record.HalfTopic {
-			anonymous := r // This is r as it was, if its id came from withID.
-			anonymous.SetProperty(record.PropID, "")
-			for _, key := range []string{im.keyFor(halfKeys, r), im.keyFor(halfKeys, anonymous)} {
+			for _, key := range []string{im.keyFor(halfKeys, r), im.keyFor(halfKeys, withoutID(r))} {
 				if h, _ := get[half](&im.state, key); h.ID != "" && h.ID == r.Property(record.PropID) {
 					h.Local = &r.CommitLogOffset
 					put(&im.state, key, h)

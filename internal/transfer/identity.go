@@ -31,6 +31,11 @@ func (s *state) has(key string) bool {
 	return found
 }
 
+// digest stands for some texts in a key, whatever their length and characters.
+func digest(texts ...string) string {
+	return fmt.Sprintf("%.16x", sha256.Sum256(fmt.Appendf(nil, "%q", texts)))
+}
+
 func contentHash(r mq.RawRecord) string {
 	hash := sha256.New()
 	fmt.Fprintf(hash, "%q %q %q %q %d %d ", realTopic(r), r.Property(record.PropID), r.Property(record.PropTag), r.Property(record.PropKeys), r.BornTimestamp, r.ReconsumeTimes)

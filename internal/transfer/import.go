@@ -35,7 +35,12 @@ type Imported struct {
 	Committed int64 `json:"committed"`
 	// RolledBack counts the halves that were rolled back or given up.
 	RolledBack int64 `json:"rolledBack"`
-	// Internal counts op records, and waiting records that were stored once more.
+	// Recalled counts the timers that were recalled.
+	Recalled int64 `json:"recalled"`
+	// Deleted counts the messages of topics that the broker has deleted.
+	Deleted int64 `json:"deleted"`
+	// Internal counts op records, recalls, waiting records that were stored once
+	// more, and POP's checkpoints, acks and retries that had been handed out.
 	Internal int64 `json:"internal"`
 	// Refused counts the records that a store cannot hold.
 	Refused int64 `json:"refused"`
@@ -43,7 +48,7 @@ type Imported struct {
 	Damaged int64 `json:"damaged"`
 }
 
-// importer makes one pass over a log. It loads messages as they come, and only
+// importer goes through a log in order. It loads messages as they come, and only
 // notes a waiting record, which a later one usually ends. Those still open at
 // the end of the log it then reads again, and loads.
 type importer struct {
@@ -54,6 +59,9 @@ type importer struct {
 	topics   map[string]mq.TopicOptions
 	files    map[string]bool // It has the ids of the files that were given.
 	located  bool            // The halves in the store have been looked for.
+
+	config   commitlog.Config
+	restarts restarts
 
 	in      *commitlog.Reader
 	history history
@@ -72,7 +80,8 @@ type loading struct {
 
 // Import loads what earlier imports into b have not taken from files. If they
 // came from a store directory, it also applies that broker's topics and consumer
-// offsets. With an error it returns the counts of what it stored; another run
+// offsets, and leaves out the topics that it has deleted.
+// With an error it returns the counts of what it stored; another run
 // goes on from there.
 func Import(ctx context.Context, b *mq.Broker, files []commitlog.File, observer Observer) (Imported, error) {
 	stats, err := b.Stats(ctx)
@@ -82,43 +91,59 @@ func Import(ctx context.Context, b *mq.Broker, files []commitlog.File, observer 
 	im := &importer{
 		state:    state{ctx: context.WithoutCancel(ctx), b: b, changes: map[string][]byte{}},
 		observer: observer, stop: ctx.Err, log: b.Log(), topics: map[string]mq.TopicOptions{}, files: map[string]bool{},
+		restarts: restarts{queues: map[queue]span{}, topics: map[string]span{}},
 	}
 	for _, t := range stats.Topics {
 		im.topics[t.Name] = mq.TopicOptions{Queues: t.Queues}
 	}
 	im.checkPlacements()
-	var config commitlog.Config
 	if len(files) > 0 && files[0].Config != "" {
 		var problems []error
-		config, problems = commitlog.ReadConfig(files[0].Config)
+		im.config, problems = commitlog.ReadConfig(files[0].Config)
 		for _, err := range problems {
 			observer.Problem(err)
 		}
 	}
-	if err := im.createTopics(config.Queues); err != nil {
-		return Imported{}, err
+	im.notePopGroups()
+	for _, step := range []func() error{
+		im.createTopics,
+		func() error { return im.readLog(files) },
+		im.cancelRecalled,
+		func() error { return im.each(files, im.loadOpen) },
+		im.reviveOutstanding,
+		im.moveGroups,
+	} {
+		if err := step(); err != nil {
+			return im.kept, err
+		}
+	}
+	if len(first[int64](&im.state, openKeys, 1)) > 0 {
+		observer.Problem(errors.New("an interrupted import of other files has delays, halves or retries left to load; run it again"))
+	}
+	return im.kept, nil
+}
+
+// readLog takes the new records. If the broker's topics are to be applied, it
+// first reads ahead for those that were made anew.
+func (im *importer) readLog(files []commitlog.File) error {
+	passes := []func(progress func(position int64)) error{im.findRestarts, im.takeRecords}
+	if im.config.Listed == nil {
+		passes = passes[1:]
 	}
 	var done, total int64
 	for _, f := range files {
 		total += f.Size
 	}
-	err = im.each(files, func() error {
-		defer func() { done += im.in.Size }()
-		return im.takeRecords(func(position int64) { observer.Progress(done+position, total) })
-	})
-	if err == nil {
-		err = im.each(files, im.loadOpen)
+	for _, pass := range passes {
+		err := im.each(files, func() error {
+			defer func() { done += im.in.Size }()
+			return pass(func(position int64) { im.observer.Progress((done+position)/int64(len(passes)), total) })
+		})
+		if err != nil {
+			return err
+		}
 	}
-	if err == nil && len(im.changes) > 0 {
-		err = im.commit()
-	}
-	if err == nil {
-		err = im.moveGroups(config.Offsets)
-	}
-	if err == nil && len(first[int64](&im.state, openKeys, 1)) > 0 {
-		observer.Problem(errors.New("an interrupted import of other files has delays or halves left to load; run it again"))
-	}
-	return im.kept, err
+	return nil
 }
 
 // each runs step with one file after another as the current one.
@@ -171,7 +196,10 @@ func (im *importer) takeRecords(progress func(position int64)) error {
 
 // load adds an entry to the batch, for its own queue if a store can have that.
 func (im *importer) load(e mq.Entry, position int64) {
-	from := source{e.StoreHost, e.QueueID, e.QueueOffset}
+	im.loadFrom(e, position, source{Host: e.StoreHost, Queue: e.QueueID, Offset: e.QueueOffset})
+}
+
+func (im *importer) loadFrom(e mq.Entry, position int64, from source) {
 	e.QueueID %= maxQueues
 	if record.IsRetryTopic(e.Topic) {
 		e.QueueID = 0

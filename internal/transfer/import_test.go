@@ -241,7 +241,7 @@ func TestFatesOfDelays(t *testing.T) {
 	fired, leftover := waiting, waiting
 	fired.Topic = "t"
 	leftover.SetProperty("TIMER_DELIVER_MS", "1000000999000")
-	timer := record("rmq_sys_wheel_timer", "a", "REAL_TOPIC", "t", "REAL_QID", "0", "TIMER_OUT_MS", "1000000001000")
+	timer := record(timerTopic, "a", "REAL_TOPIC", "t", "REAL_QID", "0", "TIMER_OUT_MS", "1000000001000")
 	rolled, rung := timer, record("t", "a", "TIMER_OUT_MS", "1000000001000")
 	rolled.SetProperty("TIMER_ROLL_TIMES", "1")
 
@@ -275,13 +275,11 @@ func TestImportKeepsQueuesAndOffsetIDsAndNamesWhatItRefuses(t *testing.T) {
 	require.NoError(t, b.CreateTopic(t.Context(), "t", mq.TopicOptions{Queues: 2, MaxAge: 1e6 * time.Hour}))
 	anonymous, long := record("t", ""), record(strings.Repeat("x", 200), "long")
 	anonymous.QueueID, long.V2 = 15, true
-	cancel := record("rmq_sys_wheel_timer", "c", "TIMER_DEL_UNIQKEY", "a")
 
-	n, problems := importWithProblems(t, b, logOf(t, opRecord("7"), anonymous, long, cancel, record("t", "last")))
-	assert.Equal(t, transfer.Imported{Messages: 2, Internal: 1, Refused: 2}, n)
+	n, problems := importWithProblems(t, b, logOf(t, opRecord("7"), anonymous, long, record("t", "last")))
+	assert.Equal(t, transfer.Imported{Messages: 2, Internal: 1, Refused: 1}, n)
 	assert.Equal(t, []string{"t/15 0A00000100002A9F000000000000007E", "t/0 last"}, placed(kept(t, b)))
 	assert.Regexp(t, `byte 218 .*topic is 200 bytes, the limit is 127`, problems)
-	assert.Regexp(t, `cancels the timer of message "a"`, problems)
 	stats, err := b.Stats(t.Context())
 	require.NoError(t, err)
 	assert.Equal(t, []mq.TopicStats{{Name: "t", Queues: 16, MaxAge: 1e6 * time.Hour, Messages: 2, Total: 2}}, stats.Topics)

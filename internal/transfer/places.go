@@ -1,11 +1,14 @@
 package transfer
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"net/netip"
+	"slices"
 
 	"github.com/mq/mq"
+	"github.com/mq/mq/internal/commitlog"
 )
 
 // Messages get new queue offsets in a store, so a broker's consumer offsets mean
@@ -27,7 +30,11 @@ type source struct {
 	Host   netip.AddrPort
 	Queue  int32
 	Offset int64
+	Topic  string `json:",omitempty"` // set if the topic has another name in the store
 }
+
+// noQueue is the source queue of a message that an import has made itself.
+const noQueue = -1
 
 // run is messages that follow each other both in a broker's queue and in the store's.
 type run struct {
@@ -44,7 +51,8 @@ func (r run) end() int64 { return r.Local + r.Count }
 func joined(runs []run, next run) []run {
 	if n := len(runs); n > 0 {
 		last := &runs[n-1]
-		continues := source{last.Source.Host, last.Source.Queue, last.Source.Offset + last.Count}
+		continues := last.Source
+		continues.Offset += last.Count
 		if last.end() == next.Local && continues == next.Source {
 			last.Count, last.File, last.Time = last.Count+next.Count, next.File, next.Time
 			return runs
@@ -78,7 +86,9 @@ func (im *importer) place(placements map[queue]*placement, e mq.Entry, from sour
 		p = &placement{Queue: q, Next: next}
 		placements[q] = p
 	}
-	p.Runs = joined(p.Runs, run{Source: from, Local: p.Next, Count: 1, File: im.history.First.Hash, Time: e.StoreTimestamp})
+	if from.Queue != noQueue {
+		p.Runs = joined(p.Runs, run{Source: from, Local: p.Next, Count: 1, File: im.history.First.Hash, Time: e.StoreTimestamp})
+	}
 	p.Next++
 	return nil
 }
@@ -106,9 +116,28 @@ func (im *importer) checkPlacements() {
 	}
 }
 
+// find returns the message in q that came from a place in this log, whatever its host.
+func (im *importer) find(q queue, from source) (_ mq.RawRecord, found bool) {
+	runs, _ := get[[]run](&im.state, q.runsKey())
+	for _, r := range slices.Backward(runs) {
+		index := from.Offset - r.Source.Offset
+		if !im.files[r.File] || r.Source.Topic != from.Topic || r.Source.Queue != from.Queue || index < 0 || index >= r.Count {
+			continue
+		}
+		records, err := im.log.Read(q.Topic, q.ID, r.Local+index, 1)
+		if !errors.Is(err, mq.ErrNotFound) {
+			im.fail(err)
+		}
+		if len(records) > 0 && records[0].QueueOffset == r.Local+index {
+			return records[0], true
+		}
+	}
+	return mq.RawRecord{}, false
+}
+
 // pastConsumed returns the first offset in a queue, from start on, whose message
-// is not known to have been consumed at the broker with these offsets.
-func (im *importer) pastConsumed(q queue, start int64, offsets map[int32]int64) (int64, error) {
+// the group is not known to have consumed at the broker.
+func (im *importer) pastConsumed(q queue, start int64, group string) (int64, error) {
 	runs, _ := get[[]run](&im.state, q.runsKey())
 	for _, r := range runs {
 		if start < r.Local || start >= r.end() || !im.files[r.File] {
@@ -120,6 +149,7 @@ func (im *importer) pastConsumed(q queue, start int64, offsets map[int32]int64) 
 		}
 		// A topic that has been deleted and made anew has other messages there.
 		if len(last) > 0 && (r.Time == 0 || last[0].StoreTimestamp == r.Time) {
+			offsets := im.config.Offsets[commitlog.Subscription{Topic: cmp.Or(r.Source.Topic, q.Topic), Group: group}]
 			start = max(start, r.Local+min(offsets[r.Source.Queue]-r.Source.Offset, r.Count))
 		}
 	}

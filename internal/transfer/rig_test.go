@@ -20,6 +20,7 @@ const realStores = "../../testdata/rocketmq/"
 
 const (
 	scheduleTopic = "SCHEDULE_TOPIC_XXXX"
+	timerTopic    = "rmq_sys_wheel_timer"
 	halfTopic     = "RMQ_SYS_TRANS_HALF_TOPIC"
 	opTopic       = "RMQ_SYS_TRANS_OP_HALF_TOPIC"
 )

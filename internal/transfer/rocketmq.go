@@ -5,6 +5,7 @@
 //
 //	delay  SCHEDULE_TOPIC_XXXX       fired: a copy in its real topic
 //	timer  rmq_sys_wheel_timer (5.x) the same; until then it may be stored again
+//	                                 recalled: a second timer, which names it
 //	half   RMQ_SYS_TRANS_HALF_TOPIC  checked: stored again
 //	                                 committed: a copy in its real topic, then an op record
 //	                                 rolled back: an op record, which gives its queue offset
@@ -22,11 +23,14 @@ import (
 )
 
 const (
-	revivePrefix = "rmq_sys_REVIVE_LOG_" // A 5.x broker keeps its POP receipts there.
+	revivePrefix     = "rmq_sys_REVIVE_LOG_" // A 5.x broker keeps the checkpoints and acks of POP there.
+	lightQueuePrefix = "%LMQ%"               // A broker does not list these topics.
 
 	propFirstCopy   = "TRAN_PREPARED_QUEUE_OFFSET" // A half has this if it was stored again before its first check.
 	propTimerDue    = "TIMER_OUT_MS"
 	propTimerRolls  = "TIMER_ROLL_TIMES"
+	propTimerTaken  = "TIMER_DEQUEUE_MS" // Every copy of a timer but the first has this.
+	propFirstPop    = "1ST_POP_TIME"
 	propTimerCancel = "TIMER_DEL_UNIQKEY"
 
 	maxLevel  = 18
@@ -44,6 +48,12 @@ func withID(r mq.RawRecord) mq.RawRecord {
 	if r.Property(record.PropID) == "" {
 		r.SetProperty(record.PropID, record.OffsetID(r.StoreHost, r.CommitLogOffset))
 	}
+	return r
+}
+
+// withoutID returns a record as it was, if its id came from withID.
+func withoutID(r mq.RawRecord) mq.RawRecord {
+	r.SetProperty(record.PropID, "")
 	return r
 }
 

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"iter"
 
 	"github.com/mq/mq"
 )
@@ -19,6 +20,12 @@ const (
 	halfKeys  = "mqctl/import/half/"  // The hashes of keyFor follow, and the value is a half.
 	linkKeys  = "mqctl/import/link/"  // A broker and a half's queue offset follow, and the value is a link.
 	runKeys   = "mqctl/import/runs/"  // A topic and a queue follow, and the value is the queue's runs.
+
+	recallKeys   = "mqctl/import/recall/"  // The digest of a recalled timer's topic, id and due time follows.
+	sendKeys     = "mqctl/import/send/"    // The digest of an unlisted topic follows, and the value is the time of its last send.
+	popGroupKeys = "mqctl/import/pop/"     // The digest of a POP retry topic follows, and the value is its group.
+	receiptKeys  = "mqctl/import/receipt/" // The digest of a popped message and a time follow, and the value is a receipt.
+	revivalKeys  = "mqctl/import/revival/" // The hashes of keyFor follow, and the value is a revival.
 
 	placementsKey = "mqctl/import/placements" // The value is the placements of the last commit.
 )
@@ -72,21 +79,46 @@ func put[T any](s *state, key string, value T) {
 func (s *state) remove(key string) { s.changes[key] = nil }
 
 // first returns up to limit committed values whose keys have a prefix, in key order.
-func first[T any](s *state, prefix string, limit int) (values []T) {
+func first[T any](s *state, prefix string, limit int) []T {
+	_, values := page[T](s, prefix, "", limit)
+	return values
+}
+
+// all yields the committed keys that have a prefix, and their values. The loop may commit.
+func all[T any](s *state, prefix string) iter.Seq2[string, T] {
+	return func(yield func(string, T) bool) {
+		for after := ""; ; {
+			keys, values := page[T](s, prefix, after, batchItems)
+			for i, key := range keys {
+				if !yield(key, values[i]) {
+					return
+				}
+				after = key
+			}
+			if len(keys) < batchItems {
+				return
+			}
+		}
+	}
+}
+
+func page[T any](s *state, prefix, after string, limit int) (keys []string, values []T) {
 	enough := errors.New("enough")
 	err := s.b.View(s.ctx, func(tx *mq.Tx) error {
 		return tx.Scan(prefix, func(key string, data []byte) error {
-			if len(values) == limit {
+			if key <= after {
+				return nil
+			} else if len(values) == limit {
 				return enough
 			}
-			values = append(values, *new(T))
+			keys, values = append(keys, key), append(values, *new(T))
 			return decode(key, data, &values[len(values)-1])
 		})
 	})
 	if !errors.Is(err, enough) {
 		s.fail(err)
 	}
-	return values
+	return keys, values
 }
 
 // save commits the changes together with what also does.

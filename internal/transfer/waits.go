@@ -20,7 +20,9 @@ type delay struct {
 
 // classify acts on a record that no import has seen.
 func (im *importer) classify(r commitlog.Record) {
-	if endsHalf(r) && im.settle(r) {
+	im.noteSend(r.RawRecord)
+	popRetries, isPopRetry := im.popRetriesOf(r.RawRecord)
+	if endsHalf(r.RawRecord) && im.settle(r) || isPopRetry && im.notePopRetry(r.RawRecord, popRetries) {
 		im.counts.Earlier++
 		return
 	}
@@ -30,15 +32,19 @@ func (im *importer) classify(r commitlog.Record) {
 	case r.Topic == record.HalfTopic:
 		im.noteHalf(r)
 	case r.Topic == record.TimerTopic && r.Property(propTimerCancel) != "":
-		im.refuse(r.Position, fmt.Errorf("it cancels the timer of message %q, which stays set", r.Property(propTimerCancel)))
+		im.noteRecall(r.RawRecord)
+	case strings.HasPrefix(realTopic(r.RawRecord), revivePrefix):
+		im.notePopEvent(r)
 	case r.Topic == record.ScheduleTopic || r.Topic == record.TimerTopic:
 		im.noteDelay(r)
-	case strings.HasPrefix(r.Topic, revivePrefix):
-		im.counts.Internal++
 	case r.SysFlag&record.FlagPrepared != 0 && r.Topic != record.AbandonedTopic: // Before 4.3, halves had this bit, as rollbacks did.
 		im.counts.RolledBack++
-	case mayHaveFired(r) && im.endDelay(r):
+	case mayHaveFired(r.RawRecord) && im.endDelay(r):
 		im.counts.Earlier++
+	case im.isDeleted(r.RawRecord):
+		im.counts.Deleted++
+	case isPopRetry: // A later ack may end it.
+		im.open(r)
 	default:
 		im.load(mq.Entry{RawRecord: withID(r.RawRecord)}, r.Position)
 	}
@@ -79,20 +85,43 @@ func (im *importer) loadOpen() error {
 	}
 }
 
-// hold hands a waiting record to the store.
+// hold hands an open record to the store, unless it was recalled or deleted.
 func (im *importer) hold(r commitlog.Record) {
-	e, open := entryOf(r.RawRecord), im.openKey(r.Position)
-	im.load(e, r.Position)
+	open := im.openKey(r.Position)
 	im.remove(open)
+	popRetries, isPopRetry := im.popRetriesOf(r.RawRecord)
+	if isPopRetry && r.Topic == popRetries.Topic {
+		im.holdPopRetry(r, popRetries)
+		return
+	}
+	e, loaded := entryOf(r.RawRecord), false
+	if isPopRetry {
+		e.RawRecord = asRetry(e.RawRecord, popRetries)
+	}
+	switch {
+	case r.Topic == record.TimerTopic && im.isRecalled(r.RawRecord):
+		im.counts.Recalled++
+	case im.isDeleted(r.RawRecord):
+		im.counts.Deleted++
+	default:
+		im.load(e, r.Position)
+		loaded = true
+	}
 	if e.Half {
 		key := im.halfKey(r.RawRecord)
 		h, _ := get[half](&im.state, key)
-		h.Open, h.ID = "", e.Property(record.PropID)
+		h.Open = ""
+		if loaded {
+			h.ID = e.Property(record.PropID)
+		}
 		put(&im.state, key, h)
 	} else {
 		key := im.keyFor(delayKeys, r.RawRecord)
 		d, _ := get[delay](&im.state, key)
-		d.Open, d.Held = slices.DeleteFunc(d.Open, func(key string) bool { return key == open }), d.Held+1
+		d.Open = slices.DeleteFunc(d.Open, func(key string) bool { return key == open })
+		if loaded {
+			d.Held++
+		}
 		im.setDelay(key, d)
 	}
 }
@@ -121,15 +150,19 @@ func (im *importer) noteDelay(r commitlog.Record) {
 }
 
 // mayHaveFired goes by the properties that a broker leaves in a fired copy.
-func mayHaveFired(r commitlog.Record) bool {
-	return r.Property(record.PropRealTopic) == r.Topic && number(r.RawRecord, record.PropDelayLevel) > 0 || r.Property(propTimerDue) != ""
+func mayHaveFired(r mq.RawRecord) bool {
+	return hasWaitedByLevel(r) || r.Property(propTimerDue) != ""
+}
+
+func hasWaitedByLevel(r mq.RawRecord) bool {
+	return r.Property(record.PropRealTopic) == r.Topic && number(r, record.PropDelayLevel) > 0
 }
 
 // endDelay notes a fired copy, and reports whether the store has the message already.
 func (im *importer) endDelay(r commitlog.Record) (held bool) {
 	key := im.keyFor(delayKeys, r.RawRecord)
 	d, _ := get[delay](&im.state, key)
-	held = d.Held > 0
+	held = d.Held > 0 && !im.isRecalled(r.RawRecord) // A recall that came too late at the broker still cancels the store's copy.
 	switch {
 	case held:
 		d.Held--
