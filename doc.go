@@ -29,7 +29,7 @@
 //
 // Nothing that a group has yet to ack is deleted, and a topic without a group keeps
 // everything, unless you ask for [Options.DropOldest], [TopicOptions.MaxAge] or
-// [Message.ExpireAt]. A consumed message stays for [Options.Retention].
+// [Message.ExpireAt]. A consumed message stays for [Options.Retention], and so does a trace record.
 //
 // # Transactions
 //

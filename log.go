@@ -29,7 +29,8 @@ func (b *Broker) Log() *Log {
 // Entry is a record to append. Its Topic and QueueID are where it is to end up;
 // a negative QueueID lets the broker choose. The broker sets the offsets, and
 // StoreTimestamp and StoreHost if they are zero. It stores the body and the
-// properties as they are, so DELAY has no effect and no UNIQ_KEY is added.
+// properties as they are, so DELAY has no effect and no UNIQ_KEY is added. A
+// StoreTimestamp in the future is kept, but the record ages from when it is stored.
 type Entry struct {
 	RawRecord
 	// DeliverAt holds the record back until then.

@@ -79,9 +79,9 @@ var (
 	Latest = Position{latest: true}
 )
 
-// At is before the first message stored at or after t. Where store times are out
-// of order, as after an import or a clock set back, it is at one such step. A
-// group that starts at a time still to come skips what is stored until then.
+// At is before the first message stored at or after t. One that is dated later than it
+// arrived does not mislead it. Where an import has put old store times behind newer ones, it is
+// at one place where they pass t. A group that starts at a time still to come skips what is stored until then.
 func At(t time.Time) Position { return Position{timed: true, time: t} }
 
 // After is just after a record, even one that is gone, so that a listing can go

@@ -51,10 +51,12 @@ type ProducerOptions struct {
 	// TRANS_CHECK_MAX_TIME_TOPIC, undelivered. By default, checks go on until there is an answer.
 	MaxChecks int
 
-	// Trace records each send in RMQ_SYS_TRACE_TOPIC. A record that would have to
-	// wait, or that finds no room, is dropped and counted in Stats.TraceLost.
+	// Trace records each send in RMQ_SYS_TRACE_TOPIC. The records are kept as consumed
+	// messages are: for Retention, and less at MaxBytes. One that would have to wait,
+	// or that finds no room, is dropped and counted in Stats.TraceLost.
 	Trace bool
-	// TraceTopic is another topic for those records, and implies Trace.
+	// TraceTopic is another topic for those records, and implies Trace. Once
+	// another message is sent there, it keeps everything until a group has consumed it.
 	TraceTopic string
 }
 

@@ -50,8 +50,9 @@ func (t *tracer) write(id string, keys []string, fields ...string) {
 		t.b.traceLost.Add(1)
 		return
 	}
-	request := &engine.Request{Drafts: []engine.Draft{engine.NewDraft(r.appendTo(nil), t.topic)}, Listener: t}
-	if !t.b.engine.TryAppendAsync(request) {
+	d := engine.NewDraft(r.appendTo(nil), t.topic)
+	d.Trace = true
+	if !t.b.engine.TryAppendAsync(&engine.Request{Drafts: []engine.Draft{d}, Listener: t}) {
 		t.b.traceLost.Add(1)
 	}
 }

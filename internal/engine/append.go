@@ -32,6 +32,8 @@ type Draft struct {
 	Dedup      store.Digest
 	// Unique makes it a duplicate while another message holds Indexed.UniqueKey.
 	Unique bool
+	// Trace marks one of the broker's own trace records.
+	Trace bool
 
 	// Result is set once the draft has been appended.
 	Result Result
@@ -95,6 +97,9 @@ func (d Due) steadyAt(now clock.Instant) int64 {
 	}
 	return now.SteadyOf(d.at)
 }
+
+// isTrace also covers the trace records of RocketMQ's clients.
+func (d *Draft) isTrace() bool { return d.Trace || d.Topic == record.TraceTopic }
 
 func (d *Draft) hasDedup() bool { return d.Dedup != store.Digest{} }
 
@@ -178,6 +183,7 @@ func mustWait(c *commit, due Due) bool {
 
 func appendReady(c *commit, tp *topic, d *Draft) {
 	queue := d.Record.QueueID()
+	noteTrace(c, tp, d.isTrace())
 	write(c, d, c.stage(tp).next[queue])
 	c.index(tp, store.Entry{Offset: d.Result.LogOffset, QueueOffset: d.Result.QueueOffset, Queue: queue, Size: int32(len(d.Record))})
 	indexed := d.Indexed
@@ -188,9 +194,23 @@ func appendReady(c *commit, tp *topic, d *Draft) {
 	c.head.keys = appendKeyEntries(c.head.keys, tp.id, d.Result.LogOffset, indexed)
 	c.added.keyEntries += len(c.head.keys) - before
 	planExpiry(c, tp, d.Result.LogOffset, indexed.ExpireAt)
-	if tp.maxAge > 0 {
-		c.firstAged = min(c.firstAged, d.Record.StoreTime()+tp.maxAge.Milliseconds()+1)
+	now := c.now.Wall.UnixMilli()
+	if d.Record.StoreTime() > now {
+		c.datedAhead = c.head.End
 	}
+	if tp.maxAge > 0 {
+		c.firstAged = min(c.firstAged, min(d.Record.StoreTime(), now)+tp.maxAge.Milliseconds()+1)
+	}
+}
+
+// noteTrace keeps a topic's onlyTraces true to a record that is about to enter it.
+// If the commit fails, the topic keeps more than it must, and never less.
+func noteTrace(c *commit, tp *topic, isTrace bool) {
+	if isTrace == tp.onlyTraces || isTrace && c.stage(tp).end > tp.floor {
+		return
+	}
+	c.catalog.locked(func() { tp.onlyTraces = isTrace })
+	c.catalog.changed.add(tp)
 }
 
 func appendDelayed(c *commit, tp *topic, d *Draft) {

@@ -15,7 +15,8 @@ import (
 // slices are replaced or appended to but never overwritten.
 type head struct {
 	store.Head
-	runs []store.KeyRun
+	runs  []store.KeyRun
+	noted []store.Arrival // See arrivals.
 
 	// Open works these out.
 	keys                           []store.KeyEntry // They are those of the log from Indexed on.
@@ -135,6 +136,7 @@ func (c *catalog) createTopic(name string, queues int) *topic {
 	tp := &topic{
 		keepRule: keepRule{id: c.newID(), name: name, born: start, floor: start},
 		contents: contents{latest: store.Block{From: start}, next: make([]int64, queues), end: start, swept: start},
+		head:     &c.head,
 	}
 	c.changed.add(tp)
 	c.mu.Lock()
@@ -250,6 +252,9 @@ func (c *catalog) publishLocked(commit *commit, stored bool) {
 		if grew {
 			tp.wake()
 		}
+		if grew && tp.isTrace() {
+			c.readersMoved.add(tp)
+		}
 	}
 	if c.head.Indexed == c.head.End {
 		c.unindexed, c.mustIndex = nil, false
@@ -268,10 +273,10 @@ func (c *catalog) forgetUnusedLocked(topics []*topic) {
 
 // restore loads the topics, and rebuilds the index entries since the last checkpoint.
 func (c *catalog) restore(s *store.Snapshot) {
-	c.head = head{Head: c.store.Head(), runs: s.Runs()}
+	c.head = head{Head: c.store.Head(), runs: s.Runs(), noted: s.Arrivals()}
 	c.nextID, c.usedBytes = c.head.NextID, c.store.Used()
 	for row := range s.Topics() {
-		tp := topicOf(row, s.Counts(row.ID))
+		tp := topicOf(row, s.Counts(row.ID), &c.head)
 		c.unswept.add(tp)
 		if !tp.deleted {
 			c.topics[tp.name], c.topicsByID[tp.id] = tp, tp

@@ -47,6 +47,7 @@ type commit struct {
 	addedHalves bool
 	heldHalves  []int64 // Their senders are about to resolve these.
 	firstAged   int64   // It is the wall time at which a maximum age first applies to what it adds.
+	datedAhead  int64   // It has found a store time that is still to come before this log offset, unless that is 0.
 	reclaimed   bool    // It has freed room, or come nearer to that.
 	moreToCount bool    // It has left rows for the next one to count.
 }

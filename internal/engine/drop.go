@@ -14,7 +14,7 @@ const maxDropped = 8192
 // and counts those that were not. It returns how many rows it deleted.
 func dropBefore(c *commit, tp *topic, before int64) (rows int) {
 	v, slowest := c.view(tp), before
-	if len(tp.readers) == 0 {
+	if len(tp.readers) == 0 && !tp.isTrace() {
 		slowest = tp.floor
 	}
 	countFrom := func(from int64) int64 {

@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"maps"
 	"math"
 
 	"github.com/mq/mq/internal/store"
@@ -19,9 +20,25 @@ func (r *room) withHistory() map[*topic]int64 {
 	return ends
 }
 
+// withTraces is withHistory for the topics of trace records.
+func (r *room) withTraces() map[*topic]int64 {
+	ends := r.withHistory()
+	maps.DeleteFunc(ends, func(tp *topic, _ int64) bool { return !tp.isTrace() })
+	return ends
+}
+
 // evictHistory gives up the oldest stretch of history, and reports whether there was any.
 func (r *room) evictHistory(c *commit, stretch int64) bool {
-	topics, oldest := r.withHistory(), int64(math.MaxInt64)
+	return r.evictOldest(c, r.withHistory(), stretch)
+}
+
+// evictTraces is evictHistory for trace records alone.
+func (r *room) evictTraces(c *commit, stretch int64) bool {
+	return r.evictOldest(c, r.withTraces(), stretch)
+}
+
+func (r *room) evictOldest(c *commit, topics map[*topic]int64, stretch int64) bool {
+	oldest := int64(math.MaxInt64)
 	for tp := range topics {
 		oldest = min(oldest, c.view(tp).first(tp.floor))
 	}

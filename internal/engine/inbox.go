@@ -37,7 +37,7 @@ type Request struct {
 	// credit, if set, says what the request takes away. It changes nothing.
 	credit func(*store.Snapshot) credit
 	// frees, if set, reports whether prepare ends the holder of a unique key.
-	frees func(topic string, holder Result) bool
+	frees func(holder Result) bool
 
 	rows    int64 // About so many of its rows go to places of their own in the file.
 	reserve int64 // It adds this to the retryReserve.
@@ -51,6 +51,8 @@ type Request struct {
 
 // Listener is told how a request has ended. It runs on the writer, and must not block.
 type Listener interface{ Ended(error) }
+
+func (r *Request) isTrace() bool { return len(r.Drafts) > 0 && r.Drafts[0].isTrace() }
 
 // weight is the memory that an asynchronous request holds until it ends.
 func (r *Request) weight() int64 { return r.size + 512*int64(len(r.Drafts)) }

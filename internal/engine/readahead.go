@@ -215,7 +215,7 @@ func (f *fetch) add(r record.Record, offset int64) {
 	case r == nil:
 		f.damaged = append(f.damaged, offset)
 	case f.notBefore != 0:
-		f.reached = r.StoreTime() >= f.notBefore
+		f.reached = f.view.storedAt(r) >= f.notBefore
 	case f.wants(r):
 		f.page.records = append(f.page.records, fetched{bytes.Clone(r), f.keysOf(r), f.view.expiryOf(r)})
 	}

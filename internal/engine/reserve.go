@@ -73,9 +73,9 @@ func (r *retryReserve) recount() {
 }
 
 // reserveFor returns the reserve for a topic's messages and for its delays. A topic
-// without a group expects one, unless it is for dead letters.
+// without a group expects one, unless it is for dead letters or trace records.
 func (v *topicView) reserveFor(b backlog) (ready, delayed int64) {
-	if b.groups == 0 && !record.IsDeadTopic(v.name) {
+	if b.groups == 0 && !record.IsDeadTopic(v.name) && !v.isTrace() {
 		b = backlog{groups: 1, toGet: v.countFrom(v.floor) + v.counts.Extra}
 	}
 	return retryRoom * max(b.toGet, 0), retryRoom * b.groups * v.counts.Delayed

@@ -124,17 +124,18 @@ func (r *retention) expire(now int64) int64 {
 // do so again. Store times can be out of order, so it stops at the first young record.
 func (r *retention) dropAged(c *commit, tp *topic) int64 {
 	before, next, seen := int64(0), int64(clock.Never), 0
+	arrivals, now := c.head.arrivals(), c.now.Wall.UnixMilli()
 	for offset := range c.view(tp).kept(0) {
-		storedAt := storeTime(c.Record(offset))
+		storedAt := arrivals.storedAt(c.Record(offset))
 		if storedAt == clock.Never {
 			continue // A damaged record has no age, and goes when a later one does.
 		}
-		if offset < c.head.SetBackEnd {
-			storedAt = min(storedAt, c.head.SetBackAt-c.head.Skew)
+		if storedAt > now { // An older release has stored it, and has noted no arrival.
+			storedAt, c.datedAhead = now, c.head.End
 		}
 		next = storedAt + tp.maxAge.Milliseconds()
 		// Open takes all in one step, or consumers would get what aged while the store was closed.
-		if next > c.now.Wall.UnixMilli() || seen == maxDropped && c.purpose != opening {
+		if next > now || seen == maxDropped && c.purpose != opening {
 			break
 		}
 		before, next, seen = offset+1, clock.Never, seen+1

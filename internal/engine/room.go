@@ -31,7 +31,8 @@ const (
 //
 // Room comes first from what has expired, then from consumed history, and then,
 // with DropOldest, from the oldest messages. A request costs history or messages
-// only when it is certain to be stored.
+// only when it is certain to be stored. Trace records go even if it is not, because
+// they lie between the messages, where the forecast finds too little to free.
 type room struct {
 	*shared
 	catalog  *catalog
@@ -167,17 +168,22 @@ func (r *room) makeFor(request *Request, need int64) error {
 	if err := r.reclaimUntil(fits); err != nil || fits() {
 		return err
 	}
-	if err := r.evictIfEnough(fits, need); err != nil || fits() {
+	if err := r.evictIfEnough(fits, request, need); err != nil || fits() {
 		return err
+	}
+	if !request.isTrace() && len(r.withTraces()) > 0 {
+		if err := r.evictUntil(fits, need, r.evictTraces); err != nil || fits() {
+			return err
+		}
 	}
 	return r.refusal(need)
 }
 
 // evictIfEnough gives up history or messages for a request, if that is sure to make it fit.
-func (r *room) evictIfEnough(fits func() bool, need int64) error {
+func (r *room) evictIfEnough(fits func() bool, request *Request, need int64) error {
 	pastQuota, pastDisk := r.pastQuota(need, 0), r.sendPastDisk(need)
-	// No message is dropped for the room that a temporary copy has taken.
-	drop := r.opts.DropOldest && (r.copies == 0 || pastDisk <= pastQuota)
+	// No message is dropped for a trace record, or for the room that a temporary copy has taken.
+	drop := r.opts.DropOldest && !request.isTrace() && (r.copies == 0 || pastDisk <= pastQuota)
 	if drop {
 		pastQuota -= r.reserve.charged() - max(r.reserve.ofDelays-freeReserve, 0)
 	}
@@ -186,7 +192,9 @@ func (r *room) evictIfEnough(fits func() bool, need int64) error {
 	if err != nil || !enough {
 		return err
 	}
-	return r.evictUntil(fits, need, drop)
+	return r.evictUntil(fits, need, func(c *commit, stretch int64) bool {
+		return r.evictHistory(c, stretch) || drop && r.evictMessages(c, stretch)
+	})
 }
 
 // refusal returns the error for a request that does not fit.
@@ -229,7 +237,7 @@ func (r *room) sizeOfDuplicates(request *Request) (size int64, err error) {
 			keys := d.duplicateKeys()
 			first, duplicate := r.catalog.repeated(s, s.Record, r.catalog.topics[d.Topic], d, now)
 			if duplicate && d.Unique && request.frees != nil {
-				duplicate = !request.frees(d.Topic, first)
+				duplicate = !request.frees(first)
 			}
 			if duplicate || slices.ContainsFunc(keys, func(key store.Digest) bool { return seen[dedupKey{d.Topic, key}] }) {
 				size += d.Footprint()
@@ -352,7 +360,7 @@ func (r *room) freeUntil(enough func() bool, size int64) error {
 	if err := r.reclaimUntil(enough); err != nil {
 		return err
 	}
-	return r.evictUntil(enough, size, false)
+	return r.evictUntil(enough, size, r.evictHistory)
 }
 
 // reclaimUntil frees what has expired, until that is enough or there is no more.
@@ -367,14 +375,13 @@ func (r *room) reclaimUntil(enough func() bool) error {
 	return nil
 }
 
-// evictUntil gives up the oldest history, and after that the oldest messages if
-// drop is set, until that is enough or there is no more.
-func (r *room) evictUntil(enough func() bool, size int64, drop bool) error {
+// evictUntil has evict give up one stretch of the log after another, until that is enough or there is no more.
+func (r *room) evictUntil(enough func() bool, size int64, evict func(c *commit, stretch int64) bool) error {
 	stretch := max(size, min(r.store.Size()/32, reclaimStep), 16<<10)
 	for evicted := true; evicted && !enough(); {
 		_, err := r.reclaim(func(c *commit) {
 			r.delivery.placeCursors(c)
-			evicted = r.evictHistory(c, stretch) || drop && r.evictMessages(c, stretch)
+			evicted = evict(c, stretch)
 			countHeld(c)
 		})
 		if err == nil && evicted {

@@ -171,7 +171,7 @@ func (s *salvager) loseFromQueue(tp *topic, queue int, from, to int64) {
 func (s *salvager) waitAgain(c *commit, r record.Record) {
 	w := store.Wait{Offset: r.LogOffset(), Owner: store.WallDelays, TopicID: s.topicOf(c, r.Released()).id, Size: int64(len(r))}
 	if string(r.Topic()) == record.HalfTopic {
-		w.Owner, w.Due = halfOwner(r.Property(record.PropProducer)), r.StoreTime()
+		w.Owner, w.Due = halfOwner(r.Property(record.PropProducer)), min(r.StoreTime(), c.head.Time)
 	} else {
 		w.Due, _ = strconv.ParseInt(r.Property(record.PropDeliverAt), 10, 64)
 	}

@@ -116,7 +116,7 @@ func (c *census) complete(s *store.Snapshot) {
 	for _, g := range c.groups {
 		g.Dead += messages[record.DeadPrefix+g.Group]
 		g.addBacklog(c.all, &c.usage)
-		g.OldestAge = g.oldestAge(s, now)
+		g.OldestAge = g.oldestAge(c.all.topics[g.Topic], now)
 		c.stats.Groups = append(c.stats.Groups, g.GroupStats)
 	}
 	for name, v := range c.all.topics {
@@ -130,9 +130,9 @@ func (c *census) complete(s *store.Snapshot) {
 }
 
 // oldestAge returns how long work has been due: since it was stored, or since its planned wait ended.
-func (g *groupCensus) oldestAge(s *store.Snapshot, now clock.Instant) time.Duration {
+func (g *groupCensus) oldestAge(v *topicView, now clock.Instant) time.Duration {
 	if g.Retrying > 0 {
-		switch first := g.work.firstWaiting(s); {
+		switch first := g.work.firstWaiting(v.Snapshot); {
 		case first.Due > now.Millis():
 		case first.DueSince == 0:
 			g.oldest = min(g.oldest, first.Offset)
@@ -142,7 +142,7 @@ func (g *groupCensus) oldestAge(s *store.Snapshot, now clock.Instant) time.Durat
 	}
 	age := max(now.Millis()-g.dueSince, 0)
 	if g.oldest != noOffset {
-		age = max(age, now.Wall.UnixMilli()-storeTime(s.Record(g.oldest)))
+		age = max(age, now.Wall.UnixMilli()-v.storedAt(v.Record(g.oldest)))
 	}
 	return time.Duration(age) * time.Millisecond
 }

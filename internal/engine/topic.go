@@ -20,8 +20,9 @@ const noOffset = math.MaxInt64
 // Records from floor on are in the topic. One below floor is held only while a
 // group has a row for it. Below swept, the others have been deleted.
 type topic struct {
-	keepRule // It is written behind.
-	contents // They are staged.
+	keepRule       // It is written behind.
+	contents       // They are staged.
+	head     *head // the catalog's
 
 	// These are written behind.
 	maxAge   time.Duration
@@ -60,12 +61,13 @@ type holder struct {
 
 // keepRule is all it takes to tell which of a topic's records are kept.
 type keepRule struct {
-	id       int64
-	name     string
-	born     int64 // The log ended here when the topic was created.
-	floor    int64
-	expiring bool     // It has had a message with an expiry.
-	holders  []holder // A copy stays valid, as it is never overwritten.
+	id         int64
+	name       string
+	born       int64 // The log ended here when the topic was created.
+	floor      int64
+	expiring   bool     // It has had a message with an expiry.
+	onlyTraces bool     // All its records from floor on are trace records.
+	holders    []holder // A copy stays valid, as it is never overwritten.
 }
 
 // contents is a topic's index and counts. A copy stays valid, as its slices are
@@ -88,15 +90,15 @@ func (c *contents) add(e store.Entry) {
 	c.bytes += int64(e.Size)
 }
 
-func topicOf(row store.Topic, counts store.TopicCounts) *topic {
+func topicOf(row store.Topic, counts store.TopicCounts, head *head) *topic {
 	row.Latest.Bytes = counts.IndexedBytes
 	return &topic{
-		keepRule: keepRule{id: row.ID, name: row.Name, born: row.Born, floor: row.Floor, expiring: row.Expiring},
+		keepRule: keepRule{id: row.ID, name: row.Name, born: row.Born, floor: row.Floor, expiring: row.Expiring, onlyTraces: row.OnlyTraces},
 		contents: contents{
 			latest: row.Latest, next: slices.Clone(row.Latest.Before), end: row.Latest.From,
 			bytes: counts.IndexedBytes, swept: row.Swept, counts: counts,
 		},
-		maxAge: row.MaxAge, finishes: row.Finishes, dropped: row.Dropped, deleted: row.Deleted,
+		head: head, maxAge: row.MaxAge, finishes: row.Finishes, dropped: row.Dropped, deleted: row.Deleted,
 	}
 }
 
@@ -104,7 +106,7 @@ func topicOf(row store.Topic, counts store.TopicCounts) *topic {
 func (tp *topic) row(c *contents) store.Topic {
 	return store.Topic{
 		ID: tp.id, Name: tp.name, Deleted: tp.deleted, Expiring: tp.expiring, MaxAge: tp.maxAge, Born: tp.born, Floor: tp.floor, Swept: c.swept,
-		Dropped: tp.dropped, Finishes: tp.finishes,
+		OnlyTraces: tp.onlyTraces, Dropped: tp.dropped, Finishes: tp.finishes,
 		Latest: store.Block{From: c.latest.From, Count: c.latest.Count, Before: store.Padded(c.latest.Before, len(c.next))},
 	}
 }
@@ -132,7 +134,7 @@ func (tp *topic) addReader(s *subscription, source int) {
 
 // finished returns the offset that every group has passed, in memory and on disk.
 func (tp *topic) finished() int64 {
-	if len(tp.readers) == 0 {
+	if len(tp.readers) == 0 && !tp.isTrace() {
 		return tp.floor
 	}
 	offset := tp.end
@@ -152,6 +154,10 @@ func (tp *topic) wake() {
 		s.news.wake()
 	}
 }
+
+// isTrace reports whether the topic is one of trace records. Unlike other messages
+// they wait for no group to come, so without one they are history from the start.
+func (k *keepRule) isTrace() bool { return k.onlyTraces || k.name == record.TraceTopic }
 
 // hasRemovals reports whether messages may have left the topic out of turn.
 func (k *keepRule) hasRemovals() bool { return k.expiring || record.IsDeadTopic(k.name) }

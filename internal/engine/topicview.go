@@ -6,7 +6,6 @@ import (
 	"time"
 
 	"github.com/mq/mq/internal/clock"
-	"github.com/mq/mq/internal/record"
 	"github.com/mq/mq/internal/store"
 )
 
@@ -25,11 +24,14 @@ type topicView struct {
 	*store.Snapshot
 	keepRule
 	contents
+	arrivals
 	lastBlock store.Block
 }
 
 // view copies the topic. The caller holds the mutex or is the writer, and must call in.
-func (tp *topic) view() *topicView { return &topicView{keepRule: tp.keepRule, contents: tp.contents} }
+func (tp *topic) view() *topicView {
+	return &topicView{keepRule: tp.keepRule, contents: tp.contents, arrivals: tp.head.arrivals()}
+}
 
 // in gives the view a snapshot that is at least as new as itself.
 func (v *topicView) in(s *store.Snapshot) *topicView {
@@ -299,14 +301,6 @@ func (v *topicView) queueOffsetAt(queue int32, from int64) int64 {
 	return v.queueOffsetsAt(from)[queue]
 }
 
-// storeTime returns a record's store time, or clock.Never if it cannot be read.
-func storeTime(r record.Record) int64 {
-	if r == nil {
-		return clock.Never
-	}
-	return r.StoreTime()
-}
-
 // offsetOf returns where a Position is. That may be below floor.
 func (v *topicView) offsetOf(p Position) int64 {
 	switch {
@@ -315,14 +309,11 @@ func (v *topicView) offsetOf(p Position) int64 {
 	case !p.Timed:
 		return min(max(p.Offset, 0), v.end)
 	}
-	isYoung := func(offset int64) bool {
-		at := storeTime(v.Record(offset))
-		return at == clock.Never || !time.UnixMilli(at).Before(p.Time.Truncate(time.Millisecond))
-	}
+	since := p.Time.Truncate(time.Millisecond)
 	low := v.floor
 	for high := v.end; low < high; {
 		middle := low + (high-low)/2
-		if offset := v.firstUnremoved(middle, high); offset == high || isYoung(offset) {
+		if offset := v.firstUnremoved(middle, high); offset == high || v.isStoredSince(offset, since) {
 			high = middle
 		} else {
 			low = offset + 1
@@ -330,7 +321,7 @@ func (v *topicView) offsetOf(p Position) int64 {
 	}
 	if low == v.floor {
 		for offset := range v.held(0) {
-			if isYoung(offset) {
+			if v.isStoredSince(offset, since) {
 				return offset
 			}
 		}

@@ -128,12 +128,12 @@ func (tx *Tx) check() error {
 }
 
 // freesKeys returns the Request's frees.
-func (tx *Tx) freesKeys() func(string, Result) bool {
+func (tx *Tx) freesKeys() func(Result) bool {
 	acked := make(map[int64]bool, len(tx.claims))
 	for _, claimed := range tx.claims {
 		acked[claimed.Offset] = true
 	}
-	return func(_ string, holder Result) bool {
+	return func(holder Result) bool {
 		return acked[holder.LogOffset] || tx.changes.cancels(holder.LogOffset)
 	}
 }

@@ -107,7 +107,7 @@ func (u *usage) addTopic(v *topicView, messages int64) {
 	}
 	kept := max(v.bytesFrom(v.floor)+(messages-v.countFrom(v.floor))*v.averageSize(), 0)
 	unconsumed := kept
-	if b, hasGroups := u.backlogs[v]; hasGroups {
+	if b, hasGroups := u.backlogs[v]; hasGroups || v.isTrace() {
 		unconsumed = min(b.bytes, kept)
 	}
 	u.History += kept - unconsumed

@@ -377,6 +377,7 @@ func (w *writer) save(c *commit) store.Head {
 	}
 	w.sweeper.maintain(c)
 	w.catalog.save(c)
+	c.saveArrival()
 	return c.storedHead()
 }
 

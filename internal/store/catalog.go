@@ -11,6 +11,7 @@ import (
 const (
 	kindValuePiece   = 'A'
 	kindGarbage      = 'L'
+	kindArrivals     = 'T'
 	kindValue        = 'a'
 	kindDamaged      = 'b'
 	kindCounts       = 'c'
@@ -101,11 +102,13 @@ type Topic struct {
 	Deleted bool
 	// Expiring says that the topic has had a message with an expiry.
 	Expiring bool
-	MaxAge   time.Duration
-	Born     int64 // The log ended here when the topic was created.
-	Floor    int64 // Records before this offset have left the topic.
-	Swept    int64 // Those before this one have been deleted, unless a group still needs them.
-	Dropped  int64
+	// OnlyTraces says that all its records from Floor on are the broker's own trace records.
+	OnlyTraces bool
+	MaxAge     time.Duration
+	Born       int64 // The log ended here when the topic was created.
+	Floor      int64 // Records before this offset have left the topic.
+	Swept      int64 // Those before this one have been deleted, unless a group still needs them.
+	Dropped    int64
 	// Latest is where the stored index ends. It has no entries, and an offset for each queue.
 	Latest   Block
 	Finishes []Finish
@@ -117,7 +120,7 @@ type Finish struct{ Offset, First, Last int64 }
 
 // PutTopic stores a topic.
 func (b *Batch) PutTopic(t Topic) {
-	f := ints(bit(t.Deleted)|bit(t.Expiring)<<1, int64(t.MaxAge), t.Born, t.Floor, t.Dropped, t.Swept, t.Latest.From, t.Latest.Count)
+	f := ints(bit(t.Deleted)|bit(t.Expiring)<<1|bit(t.OnlyTraces)<<2, int64(t.MaxAge), t.Born, t.Floor, t.Dropped, t.Swept, t.Latest.From, t.Latest.Count)
 	f = f.list(t.Latest.Before).text(t.Name)
 	for _, finish := range t.Finishes {
 		f = f.ints(finish.Offset, finish.First, finish.Last)
@@ -128,6 +131,7 @@ func (b *Batch) PutTopic(t Topic) {
 func parseTopic(id int64, f fields) Topic {
 	flags := f.int()
 	t := Topic{ID: id, Deleted: flags&1 != 0, Expiring: flags&2 != 0, MaxAge: time.Duration(f.int()), Born: f.int(), Floor: f.int(), Dropped: f.int(), Swept: f.int()}
+	t.OnlyTraces = flags&4 != 0
 	t.Latest, t.Name = Block{From: f.int(), Count: f.int(), Before: f.readList()}, f.readText()
 	for len(f) > 0 {
 		t.Finishes = append(t.Finishes, Finish{f.int(), f.int(), f.int()})

@@ -316,7 +316,7 @@ func (s *Salvage) adoptRow(gathered *Snapshot, b *Batch, head *Head, key, payloa
 		t := parseTopic(stateNumber(key, 0), payload)
 		head.NextID = max(head.NextID, t.ID+1)
 		if !s.Whole {
-			t.Floor, t.Finishes = 0, nil
+			t.Floor, t.Finishes, t.OnlyTraces = 0, nil, false
 		}
 		t.Swept, t.Latest.From = t.Floor, t.Floor
 		if !t.Deleted {

@@ -120,3 +120,110 @@ func TestTheTraceTopicItselfIsNotTraced(t *testing.T) {
 		require.Equal(t, []string{"x"}, r.bodies(systemTraceTopic))
 	})
 }
+
+// inEachTraceTopic runs a test with the default topic for traces, and with one of the user's.
+func inEachTraceTopic(t *testing.T, opts mq.Options, test func(t *testing.T, r *rig, topic string)) {
+	for _, topic := range []string{systemTraceTopic, "audit"} {
+		t.Run(topic, func(t *testing.T) {
+			inBubble(t, opts, func(t *testing.T, r *rig) { test(t, r, topic) })
+		})
+	}
+}
+
+func (r *rig) sendTraced(traceTopic string) {
+	r.t.Helper()
+	require.NoError(r.t, errorOnly(r.producer(mq.ProducerOptions{TraceTopic: traceTopic}).Send(r.t.Context(), textMessage("x"))))
+	require.NoError(r.t, r.Flush(r.t.Context()))
+}
+
+func TestTraceRecordsAreKeptForRetention(t *testing.T) {
+	inEachTraceTopic(t, mq.Options{Retention: time.Hour}, func(t *testing.T, r *rig, topic string) {
+		require.NoError(t, r.CreateTopic(t.Context(), topic, mq.TopicOptions{}))
+		r.sendTraced(topic)
+		require.Positive(t, r.stats().Room.History)
+		time.Sleep(30 * time.Minute)
+		r.reopen()
+		r.sendTraced(topic)
+		r.reopen()
+		for left := 2; left > 0; left-- {
+			time.Sleep(28 * time.Minute)
+			require.Len(t, r.bodies(topic), left)
+			time.Sleep(3 * time.Minute)
+			require.Len(t, r.bodies(topic), left-1)
+		}
+		require.Zero(t, r.countsOf(topic).Dropped)
+		require.Len(t, r.bodies("t"), 2)
+	})
+}
+
+func TestTraceRecordsGiveWayAtTheQuota(t *testing.T) {
+	t.Parallel()
+	inEachTraceTopic(t, mq.Options{MaxBytes: 1 << 20}, func(t *testing.T, r *rig, topic string) {
+		p, c := r.producer(mq.ProducerOptions{TraceTopic: topic}), r.worker(mq.ConsumerOptions{TraceTopic: topic})
+		var sent mq.SendResult
+		var err error
+		for n := range 2000 {
+			sent, err = p.Send(t.Context(), textMessage("x"))
+			require.NoError(t, err, "send %d", n)
+			require.NoError(t, r.receive(c).Ack())
+		}
+		require.Len(t, r.traceOf(topic, sent.ID), 3)
+		require.Zero(t, r.stats().TraceLost)
+
+		for n := range 700 { // Without traces, the store holds about 730.
+			require.NoError(t, errorOnly(p.Send(t.Context(), numbered("t", n, 1000))), "send %d", n)
+		}
+		r.requireWithinQuota()
+	})
+}
+
+func TestATraceRecordDropsNoMessage(t *testing.T) {
+	inEachTraceTopic(t, mq.Options{MaxBytes: 256 << 10, DropOldest: true}, func(t *testing.T, r *rig, topic string) {
+		c := r.worker(mq.ConsumerOptions{TraceTopic: topic})
+		for n := 0; r.countsOf("t").Dropped == 0; n++ {
+			r.send(numbered("t", n, 1000))
+		}
+		dropped := r.countsOf("t").Dropped
+		for range 500 {
+			require.NoError(t, r.receive(c).Release())
+			require.NoError(t, r.Flush(t.Context()))
+		}
+		require.Equal(t, dropped, r.countsOf("t").Dropped)
+	})
+}
+
+func TestAGroupKeepsTraceRecordsUntilItHasAckedThem(t *testing.T) {
+	inEachTraceTopic(t, mq.Options{Retention: time.Hour}, func(t *testing.T, r *rig, topic string) {
+		r.sendTraced(topic)
+		c := r.worker(mq.ConsumerOptions{Topic: topic})
+		r.sendTraced(topic)
+		time.Sleep(100 * time.Hour)
+		require.Len(t, r.ackReady(c), 2)
+
+		r.sendTraced(topic)
+		require.NoError(t, r.DeleteGroup(t.Context(), "g"))
+		time.Sleep(2 * time.Hour)
+		require.Empty(t, r.bodies(topic))
+	})
+}
+
+func TestOtherMessagesInATraceTopicOfTheUsersAreKept(t *testing.T) {
+	for name, fill := range map[string]func(*rig){
+		"before": func(r *rig) { r.sendText("audit", "mine"); r.sendTraced("audit") },
+		"after":  func(r *rig) { r.sendTraced("audit"); r.sendText("audit", "mine") },
+		"delayed": func(r *rig) {
+			r.send(mq.Message{Topic: "audit", Body: []byte("mine"), Delay: time.Minute})
+			r.sendTraced("audit")
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			inBubble(t, mq.Options{Retention: time.Hour}, func(t *testing.T, r *rig) {
+				fill(r)
+				r.reopen()
+				r.sendTraced("audit")
+				time.Sleep(100 * time.Hour)
+				require.Contains(t, r.bodies("audit"), "mine")
+			})
+		})
+	}
+}
