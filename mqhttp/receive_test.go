@@ -64,11 +64,11 @@ func TestAnUnansweredDeliverySpendsItsAttemptUnlessExtended(t *testing.T) {
 		time.Sleep(59 * time.Minute)
 		assert.False(t, r.answer(batch[0], `"action": "ack"`))
 		assert.True(t, r.answer(batch[1], `"action": "ack"`))
+		assert.Empty(t, r.all("groups/g/dead?"), "it has not failed alone")
 
-		r.send("t", "forgotten")
-		require.Len(t, r.receive(`, "maxAttempts": 1`), 1)
+		require.Subset(t, r.receive(`, "maxAttempts": 1`)[0], object{"body": "lapses", "attempt": 2.0})
 		time.Sleep(2 * time.Minute)
-		assert.Equal(t, []string{"lapses", "forgotten"}, column(r.all("groups/g/dead?"), "body"))
+		assert.Equal(t, []string{"lapses"}, column(r.all("groups/g/dead?"), "body"))
 		assert.EqualValues(t, 0, r.get("groups/g")["consumers"])
 	})
 }
@@ -88,6 +88,23 @@ func TestReceivingHonoursFiltersAndOrder(t *testing.T) {
 		r.expect(http.StatusOK, "DELETE groups/g", "")
 		assert.False(t, r.answer(second[0], `"action": "ack"`))
 	})
+}
+
+func TestAnotherFilterIsRefusedUnlessTheClientInsists(t *testing.T) {
+	r := newRig(t)
+	require.Empty(t, r.receive(`, "tags": ["email", "sms"]`))
+	r.post("topics/t/messages", `{"messages": [{"body": "1", "tag": "sms"}, {"body": "2", "tag": "email"}]}`)
+	for _, filter := range []string{`, "tags": ["email"]`, `, "where": "a = 1"`, ""} {
+		refusal := r.expect(http.StatusBadRequest, "POST groups/g/receive", `{"topic": "t"`+filter+`}`)
+		assert.Equal(t, "other-filter", refusal["code"])
+		assert.Regexp(t, `"sms".*"changeFilter": true`, refusal["error"])
+	}
+	assert.EqualValues(t, 2, r.get("groups/g")["ready"])
+
+	changed := r.receive(`, "tags": ["email"], "changeFilter": true`)
+	assert.Equal(t, []string{"2"}, column(changed, "body"))
+	r.answer(changed[0], `"action": "ack"`)
+	assert.Empty(t, r.receive(`, "tags": ["email"]`), "that is now the group's filter")
 }
 
 func TestAClientThatLeavesTakesNothing(t *testing.T) {

@@ -34,7 +34,8 @@ func consumeCommand(a *app) *cobra.Command {
 		Short: "Print a group's messages, and acknowledge them",
 		Long: `Print the messages that are ready for a group, and acknowledge each once it has
 been written out. A new group is created. Messages that --tag or --where do not
-match count as done for the group.
+match count as done for the group, so a filter other than the group's own is
+refused unless you give --change-filter.
 
 A pipe takes more than its reader may read, so use --limit rather than "| head".`,
 		Example: `  mqctl consume orders.db orders --group billing
@@ -54,6 +55,7 @@ A pipe takes more than its reader may read, so use --limit rather than "| head".
 	flags.StringArrayVarP((*[]string)(&c.request.Tags), "tag", "t", nil, "only messages with this tag; may be repeated")
 	flags.StringVar(&c.request.Where, "where", "", "only messages whose properties match this SQL92 condition")
 	flags.BoolVar(&c.request.Ordered, "ordered", false, "do not pass a message of the same order key that awaits a retry")
+	flags.BoolVar(&c.request.ChangeFilter, "change-filter", false, "insist on a filter other than the group's own")
 	durationFlag(cmd, &c.wait, "wait", "", "wait this long for each further message, such as a delayed one")
 	parsedFlag(cmd, &c.request.From, timetext.ParsePosition, "from", "position", "earliest", "where a new group starts: "+timetext.PositionHelp)
 	flags.BoolVar(&c.follow, "follow", false, "go on waiting for messages, until a signal comes")

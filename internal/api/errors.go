@@ -32,6 +32,7 @@ var (
 		{errs.Corrupt, "corrupt", http.StatusInternalServerError},
 		{errs.TooLarge, "too-large", http.StatusRequestEntityTooLarge},
 		{errs.Full, "full", http.StatusInsufficientStorage},
+		{errs.OtherFilter, "other-filter", http.StatusBadRequest},
 		{errs.Invalid, "invalid", http.StatusBadRequest},
 		{errs.NotFound, "not-found", http.StatusNotFound},
 		{ErrUnauthorized, "unauthorized", http.StatusUnauthorized},

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"time"
 
 	"github.com/mq/mq"
@@ -27,6 +28,8 @@ type Receiving struct {
 	Ordered     bool                       `json:"ordered,omitempty"`
 	MaxAttempts int                        `json:"maxAttempts,omitempty"`
 	Backoff     bounded[timetext.Duration] `json:"backoff,omitempty"`
+	// ChangeFilter insists on a filter other than the one that the group has.
+	ChangeFilter bool `json:"changeFilter,omitempty"`
 }
 
 // Received is the answer to a Receiving.
@@ -40,7 +43,7 @@ func (in Receiving) lease() time.Duration { return cmp.Or(time.Duration(in.AckTi
 func (in Receiving) options() mq.ConsumerOptions {
 	opts := mq.ConsumerOptions{
 		Group: in.Group, Topic: in.Topic, Tags: in.Tags, Where: in.Where, Start: in.From.Or(mq.Earliest), Ordered: in.Ordered,
-		AckTimeout: in.lease(), MaxAttempts: in.MaxAttempts, MaxInFlightBytes: pageBytes,
+		AckTimeout: in.lease(), MaxAttempts: in.MaxAttempts, MaxInFlightBytes: pageBytes, KeepFilter: !in.ChangeFilter,
 	}
 	for _, d := range in.Backoff {
 		opts.Backoff = append(opts.Backoff, time.Duration(d))
@@ -62,7 +65,9 @@ func (s *Service) receive(ctx context.Context, in Receiving) (Received, error) {
 		return Received{}, err
 	}
 	consumer, err := s.b.NewConsumer(in.options())
-	if err != nil {
+	if errors.Is(err, mq.ErrOtherFilter) {
+		return Received{}, fmt.Errorf(`%w; give the same filter, use another group, or insist with "changeFilter": true (in mqctl, --change-filter)`, err)
+	} else if err != nil {
 		return Received{}, err
 	}
 	deliveries, err := s.await(ctx, consumer, in)

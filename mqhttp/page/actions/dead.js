@@ -67,8 +67,16 @@ async function askAboutAll(action, group) {
 }
 
 async function apply(action, group, which, done) {
-  const answer = await post(["groups", group, action.route], which);
-  done?.();
-  const missing = answer.missing?.length ? ` ${count(answer.missing.length)} had already gone.` : "";
-  return `${action.past} ${plural(answer.count, "dead letter")}.${missing}`;
+  const report = (n) => `${action.past} ${plural(n, "dead letter")}`;
+  try {
+    const answer = await post(["groups", group, action.route], which);
+    done?.();
+    const missing = answer.missing?.length ? ` ${count(answer.missing.length)} had already gone.` : "";
+    return `${report(answer.count)}.${missing}`;
+  } catch (failure) {
+    if (!failure.count) {
+      throw failure;
+    }
+    return () => ask({ title: `${report(failure.count)}, but not all`, content: h("p", { role: "alert" }, failure.message) });
+  }
 }

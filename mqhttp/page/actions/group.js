@@ -5,7 +5,7 @@ import { get, post } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { count, dateTime, plural } from "../lib/format.js";
 import { act, ask, field, timeField } from "../parts/dialog.js";
-import { button } from "../parts/layout.js";
+import { button, notice } from "../parts/layout.js";
 
 export function groupButtons(group) {
   // Pause and Resume are one element, so that it keeps the focus.
@@ -60,6 +60,7 @@ function askToSeek(group, seek, place, { before, after, replayed, skipped }) {
       h("p", {}, `This moves ${group} to ${place} in ${seek.topic}. Its backlog there goes from ${count(before)} to ${count(after)}.`),
       h("p", {}, h("b", {}, `${count(replayed)} replayed:`), " what it has finished after that point is delivered again."),
       h("p", {}, h("b", {}, `${count(skipped)} skipped:`), " what it has not finished before that point, retries included, is never delivered."),
+      Date.parse(seek.to) > Date.now() && notice("warn", "That time is still to come.", "All that arrives until then is skipped too."),
     ],
     confirm: "Seek",
     danger: true,

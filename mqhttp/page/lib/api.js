@@ -1,5 +1,5 @@
 // The JSON API, which lies beside the page. An error's message is fit to be
-// shown, and its `code` is the API's, if the API gave one.
+// shown, and its `code` and `count` are the API's, if the API gave them.
 
 import { address } from "./address.js";
 
@@ -45,7 +45,7 @@ async function request(resource, options) {
     return answer;
   }
   if (answer?.error && answer.code && !signedOutCodes.includes(answer.code)) {
-    throw Object.assign(new Error(answer.error), { code: answer.code });
+    throw Object.assign(new Error(answer.error), { code: answer.code, count: answer.count });
   }
   if (response.type === "opaqueredirect" || response.status === 401 || response.status === 403) {
     throw new Error("The application no longer lets you in. Reload the page to sign in again.");
