@@ -1,9 +1,11 @@
 package mqotel
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/metric"
@@ -40,19 +42,19 @@ func registerGauges(meter metric.Meter, b *mq.Broker, attributes []attribute.Key
 		onewayLost: create.counter("mq.store.oneway_lost", messages, "One-way sends that were accepted and could not be stored."),
 		failed:     create.gauge("mq.store.failed", "", "1 if the broker refuses writes until it is reopened, and else 0."),
 
-		kept:         create.gauge("mq.topic.messages", messages, "Messages that the topic keeps, consumed or not."),
-		delayed:      create.gauge("mq.topic.delayed", messages, "Messages that wait for their time."),
+		kept:         create.amount("mq.topic.messages", messages, "Messages that the topic keeps, consumed or not."),
+		delayed:      create.amount("mq.topic.delayed", messages, "Messages that wait for their time."),
 		topicDropped: create.counter("mq.topic.dropped", messages, "Messages that DropOldest or MaxAge took before they were consumed."),
 		topicExpired: create.counter("mq.topic.expired", messages, "Messages that reached their ExpireAt before they were consumed."),
 
-		backlog:      create.gauge("mq.group.backlog", messages, "Messages that the group has yet to finish: ready, in flight or retrying."),
-		inFlight:     create.gauge("mq.group.in_flight", messages, "Messages that are delivered and not answered."),
-		retrying:     create.gauge("mq.group.retrying", messages, "Messages that wait out a backoff."),
-		consumers:    create.gauge("mq.group.consumers", "{consumer}", "Open consumers."),
-		paused:       create.gauge("mq.group.paused", "", "1 if the group is paused, and else 0."),
+		backlog:      create.amount("mq.group.backlog", messages, "Messages that the group has yet to finish: ready, in flight or retrying."),
+		inFlight:     create.amount("mq.group.in_flight", messages, "Messages that are delivered and not answered."),
+		retrying:     create.amount("mq.group.retrying", messages, "Messages that wait out a backoff."),
+		consumers:    create.amount("mq.group.consumers", "{consumer}", "Open consumers."),
+		paused:       create.amount("mq.group.paused", "", "1 if the group is paused, and else 0."),
 		groupDropped: create.counter("mq.group.dropped", messages, "Messages that DropOldest or MaxAge took before the group had finished them."),
 		groupExpired: create.counter("mq.group.expired", messages, "Messages that reached their ExpireAt before the group had finished them."),
-		dead:         create.gauge("mq.group.dead_letters", messages, "The group's dead letters, from all its topics."),
+		dead:         create.amount("mq.group.dead_letters", messages, "The group's dead letters, from all its topics."),
 		oldestAge:    create.seconds("mq.group.oldest_age", "Time since the oldest unfinished message was stored."),
 	}
 	if create.err != nil {
@@ -75,8 +77,18 @@ func (g *gauges) observe(ctx context.Context, o metric.Observer) error {
 	for _, topic := range stats.Topics {
 		g.observeTopic(o, topic)
 	}
-	for _, group := range stats.Groups {
+	for i, group := range stats.Groups {
 		g.observeGroup(o, group)
+		if i == 0 || group.Group != stats.Groups[i-1].Group { // Each of a group's topics repeats this count.
+			o.ObserveInt64(g.dead, group.Dead, g.of(semconv.MessagingConsumerGroupName(group.Group)))
+		}
+	}
+	// Ages cannot be added up. The SDK keeps the first series apart, so the oldest go first.
+	slices.SortStableFunc(stats.Groups, func(a, b mq.GroupStats) int { return cmp.Compare(b.OldestAge, a.OldestAge) })
+	for _, group := range stats.Groups {
+		series := g.ofGroup(group)
+		o.ObserveFloat64(g.oldestAge, group.OldestAge.Seconds(), series)
+		o.ObserveInt64(g.paused, oneIf(group.Paused), series) // An alert on age looks this up.
 	}
 	return nil
 }
@@ -111,19 +123,18 @@ func (g *gauges) observeTopic(o metric.Observer, stats mq.TopicStats) {
 	o.ObserveInt64(g.topicExpired, stats.Expired, topic)
 }
 
+func (g *gauges) ofGroup(stats mq.GroupStats) metric.ObserveOption {
+	return g.of(semconv.MessagingConsumerGroupName(stats.Group), semconv.MessagingDestinationName(stats.Topic))
+}
+
 func (g *gauges) observeGroup(o metric.Observer, stats mq.GroupStats) {
-	name := semconv.MessagingConsumerGroupName(stats.Group)
-	group := g.of(name, semconv.MessagingDestinationName(stats.Topic))
+	group := g.ofGroup(stats)
 	o.ObserveInt64(g.backlog, stats.Ready+stats.InFlight+stats.Retrying, group)
 	o.ObserveInt64(g.inFlight, stats.InFlight, group)
 	o.ObserveInt64(g.retrying, stats.Retrying, group)
 	o.ObserveInt64(g.consumers, int64(stats.Consumers), group)
 	o.ObserveInt64(g.groupDropped, stats.Dropped, group)
 	o.ObserveInt64(g.groupExpired, stats.Expired, group)
-	o.ObserveInt64(g.paused, oneIf(stats.Paused), group)
-	o.ObserveFloat64(g.oldestAge, stats.OldestAge.Seconds(), group)
-	// Each of a group's topics repeats this count, and a gauge keeps the last of equal attributes.
-	o.ObserveInt64(g.dead, stats.Dead, g.of(name))
 }
 
 func oneIf(condition bool) int64 {
@@ -144,6 +155,14 @@ func (c *instruments) gauge(name, unit, description string) metric.Int64Observab
 	gauge, err := c.meter.Int64ObservableGauge(name, metric.WithUnit(unit), metric.WithDescription(description))
 	c.keep(gauge, err)
 	return gauge
+}
+
+// amount is for a value by topic or group. Past its limit on series, the SDK adds
+// these up, where of a gauge it would keep only the last.
+func (c *instruments) amount(name, unit, description string) metric.Int64Observable {
+	amount, err := c.meter.Int64ObservableUpDownCounter(name, metric.WithUnit(unit), metric.WithDescription(description))
+	c.keep(amount, err)
+	return amount
 }
 
 func (c *instruments) counter(name, unit, description string) metric.Int64Observable {

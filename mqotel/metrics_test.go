@@ -214,3 +214,32 @@ func TestPrometheusScrape(t *testing.T) {
 	assert.EqualValues(t, 1<<20, value("mq_store_limit_bytes", "", ""))
 	assert.Equal(t, 0.005, families["messaging_process_duration_seconds"].GetMetric()[0].GetHistogram().GetBucket()[0].GetUpperBound())
 }
+
+func TestCountsAddUpPastTheLimitOnSeries(t *testing.T) {
+	const groups, limit = 12, 5
+	synctest.Test(t, func(t *testing.T) {
+		reader := sdkmetric.NewManualReader()
+		provider := sdkmetric.NewMeterProvider(sdkmetric.WithReader(reader), sdkmetric.WithCardinalityLimit(limit))
+		r := newRig(t, mqtest.New(t), mqotel.Options{MeterProvider: provider})
+		r.reader = reader
+		for _, name := range strings.Split("hgfedcbaijkl", "") {
+			c := must(r.b.NewConsumer(mq.ConsumerOptions{Group: name, Topics: []string{name, name + "2"}, AckTimeout: time.Hour, Backoff: []time.Duration{time.Hour}}))
+			mqtest.Seed(t, r.b, name, "dead", "retrying", "in flight", "ready")
+			must(r.producer().Send(t.Context(), mq.Message{Topic: name, Body: []byte("later"), Delay: time.Hour}))
+			batch := must(c.ReceiveBatch(t.Context(), 3))
+			require.NoError(t, errors.Join(batch[0].Nack(mq.Permanent(nil)), batch[1].Nack(nil), r.b.Pause(t.Context(), name)))
+			time.Sleep(time.Minute)
+		}
+		points, sums := r.metrics(), map[string]float64{}
+		for series, value := range points {
+			sums[strings.Fields(series)[0]] += value
+		}
+		for name, each := range map[string]float64{
+			"mq.topic.messages": 5, "mq.topic.delayed": 1, "mq.group.backlog": 3, "mq.group.in_flight": 1,
+			"mq.group.retrying": 1, "mq.group.consumers": 2, "mq.group.dead_letters": 1, "mq.group.paused": 2,
+		} {
+			assert.Equal(t, each*groups, sums[name], name)
+		}
+		assert.EqualValues(t, groups*60, points["mq.group.oldest_age h h"], "the group that is furthest behind keeps its name")
+	})
+}

@@ -19,6 +19,7 @@ import (
 	"go.opentelemetry.io/otel/baggage"
 	"go.opentelemetry.io/otel/codes"
 	"go.opentelemetry.io/otel/propagation"
+	"go.opentelemetry.io/otel/sdk/trace/tracetest"
 	"go.opentelemetry.io/otel/trace"
 	"go.opentelemetry.io/otel/trace/noop"
 
@@ -305,5 +306,73 @@ func TestSpansHaveOnlyBoundedUTF8(t *testing.T) {
 		assert.Subset(t, textOf(span.Attributes), map[string]string{
 			"mq.message.tag": "a\uFFFDb", "mq.message.order_key": strings.Repeat("日", 341) + "\uFFFD",
 		})
+	})
+}
+
+// requireOwnTraces checks that each run of a job has a trace to itself, and returns their sends.
+func requireOwnTraces(t *testing.T, r *rig, runs int) tracetest.SpanStubs {
+	sends := r.spans("send orders", runs)
+	for i, process := range r.spans("process orders", runs) {
+		assert.False(t, sends[i].Parent.IsValid(), "run %d has a parent", i)
+		requireChild(t, sends[i].SpanContext, process)
+	}
+	return sends
+}
+
+func TestEachTickStartsATrace(t *testing.T) {
+	inBubble(t, func(t *testing.T, r *rig) {
+		ctx, startUp := r.tracer.Start(t.Context(), "start up")
+		ctx, cancel := context.WithTimeout(ctx, 3*time.Hour+time.Minute)
+		defer cancel()
+		go func() {
+			assert.NoError(t, r.producer().SendEvery(ctx, mq.Periodic{Name: "n", Schedule: mq.Every(time.Hour), Message: func(time.Time) mq.Message { return order() }}))
+		}()
+		require.NoError(t, r.consumer(mq.ConsumerOptions{}).Consume(ctx, func(context.Context, *mq.Delivery) error { return nil }))
+		for _, send := range requireOwnTraces(t, r, 3) {
+			assert.Equal(t, []trace.SpanID{startUp.SpanContext().SpanID()}, linksOf(send))
+		}
+	})
+}
+
+func TestAJobThatSendsItselfAgainStartsATrace(t *testing.T) {
+	for name, next := range map[string]func(d *mq.Delivery) mq.Message{
+		"a copy":        func(d *mq.Delivery) mq.Message { return d.Message },
+		"the same body": func(*mq.Delivery) mq.Message { return order() },
+		"the same key": func(d *mq.Delivery) mq.Message {
+			return mq.Message{Topic: d.Topic, UniqueKey: "poll", Body: []byte(d.ID)}
+		},
+		"some other job": func(d *mq.Delivery) mq.Message { return mq.Message{Topic: d.Topic, Body: []byte(d.ID)} },
+	} {
+		inBubble(t, func(t *testing.T, r *rig) {
+			p, c, first := r.producer(), r.consumer(mq.ConsumerOptions{}), order()
+			if name == "the same key" {
+				first.UniqueKey = "poll"
+			}
+			must(p.Send(t.Context(), first))
+			d := must(c.Receive(t.Context()))
+			require.NoError(t, errors.Join(d.Ack(), r.b.Flush(t.Context())))
+			again := next(d)
+			again.Delay = time.Hour
+			must(p.Send(d.Context(), again))
+			require.NoError(t, must(c.Receive(t.Context())).Ack())
+
+			firstRun := r.spans("process orders", 2)[0].SpanContext
+			if name == "some other job" {
+				requireChild(t, firstRun, r.spans("send orders", 2)[1])
+			} else {
+				assert.Contains(t, linksOf(requireOwnTraces(t, r, 2)[1]), firstRun.SpanID(), name)
+			}
+		})
+	}
+}
+
+func TestAnUntracedMessageDoesNotJoinTheReceiversTrace(t *testing.T) {
+	inBubble(t, func(t *testing.T, r *rig) {
+		mqtest.Seed(t, r.b, "orders", "order")
+		ctx, startUp := r.tracer.Start(t.Context(), "start up")
+		require.NoError(t, must(r.consumer(mq.ConsumerOptions{}).Receive(ctx)).Ack())
+		process := r.spans("process orders", 1)[0]
+		assert.False(t, process.Parent.IsValid())
+		assert.Equal(t, []trace.SpanID{startUp.SpanContext().SpanID()}, linksOf(process))
 	})
 }
