@@ -23,8 +23,8 @@ var features = tests.Features{
 func TestConformance(t *testing.T) {
 	b := mqtest.New(t)
 	inGroup := func(t *testing.T, group string) (message.Publisher, message.Subscriber) {
-		// The suite nacks one message 300 times.
-		opts := mq.ConsumerOptions{Group: group, Backoff: []time.Duration{time.Millisecond}}
+		// The suite nacks one message 300 times, and closes a subscriber without answering another.
+		opts := mq.ConsumerOptions{Group: group, Backoff: []time.Duration{time.Millisecond}, AckTimeout: time.Second}
 		return newPublisher(t, b, mqwatermill.PublisherOptions{}), newSubscriber(t, b, opts)
 	}
 	inOneGroup := func(t *testing.T) (message.Publisher, message.Subscriber) { return inGroup(t, "test") }

@@ -3,6 +3,7 @@ package mqwatermill
 import (
 	"context"
 	"crypto/sha256"
+	"errors"
 	"fmt"
 
 	"github.com/ThreeDotsLabs/watermill/message"
@@ -22,6 +23,7 @@ type PublisherOptions struct {
 // Publisher is Watermill's message.Publisher over a store. It is safe for concurrent use.
 type Publisher struct {
 	broker   *mq.Broker
+	opts     mq.ProducerOptions
 	producer *mq.Producer
 	orderKey func(*message.Message) string
 }
@@ -42,7 +44,7 @@ func NewPublisher(b *mq.Broker, opts PublisherOptions) (*Publisher, error) {
 	if opts.OrderKey == nil {
 		opts.OrderKey = func(*message.Message) string { return "watermill" }
 	}
-	return &Publisher{broker: b, producer: producer, orderKey: opts.OrderKey}, nil
+	return &Publisher{broker: b, opts: opts.Producer, producer: producer, orderKey: opts.OrderKey}, nil
 }
 
 // Publish stores all of the messages or none, and returns once they are on disk. Hooks get
@@ -74,13 +76,27 @@ func (p *Publisher) publish(topic string, messages []*message.Message) error {
 	}
 	// Watermill's Timeout middleware cancels a message's context before a router or PoisonQueue publishes it.
 	ctx := context.WithoutCancel(messages[0].Context())
+	err := p.send(ctx, p.producer, batch)
+	if !errors.Is(err, mq.ErrClosed) || message.SubscriberNameFromCtx(ctx) == "" {
+		return err
+	}
+	// A router closes a publisher when the first of the handlers that share it stops. The others may yet finish.
+	producer, err := p.broker.NewProducer(p.opts)
+	if err != nil {
+		return err
+	}
+	defer producer.Close()
+	return p.send(ctx, producer, batch)
+}
+
+func (p *Publisher) send(ctx context.Context, producer *mq.Producer, batch []mq.Message) error {
 	if len(batch) == 1 {
-		_, err := p.producer.Send(ctx, batch[0])
+		_, err := producer.Send(ctx, batch[0])
 		return err
 	}
 	return p.broker.Update(ctx, func(tx *mq.Tx) error {
 		for i, m := range batch {
-			if err := p.producer.SendTx(tx, m); err != nil {
+			if err := producer.SendTx(tx, m); err != nil {
 				return fmt.Errorf("%w (message %d)", err, i)
 			}
 		}
@@ -97,5 +113,6 @@ func storedKey(key string) string {
 	return fmt.Sprintf("%x", sha256.Sum256([]byte(key)))
 }
 
-// Close refuses further messages. The broker stays open.
+// Close refuses further messages, other than those of a router's handlers that are
+// still running. The broker stays open.
 func (p *Publisher) Close() error { return p.producer.Close() }

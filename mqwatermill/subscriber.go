@@ -36,8 +36,9 @@ var (
 // Set Group or Broadcast, and leave the topic to Subscribe. Concurrency is how many
 // unanswered messages a subscription may have.
 //
-// Three options differ from a consumer's, as Watermill expects. Ordered is always on.
+// Four options differ from a consumer's, as Watermill expects. Ordered is always on.
 // MaxAttempts has no limit by default. Backoff is by default 100 ms, and from then on a second.
+// AckTimeout, by default 30 seconds, counts only from the end of a subscription.
 func NewSubscriber(b *mq.Broker, opts mq.ConsumerOptions) (*Subscriber, error) {
 	switch {
 	case b == nil:
@@ -50,6 +51,9 @@ func NewSubscriber(b *mq.Broker, opts mq.ConsumerOptions) (*Subscriber, error) {
 	opts.Group, opts.Ordered = escape(opts.Group), true
 	if opts.MaxAttempts == 0 {
 		opts.MaxAttempts = -1
+	}
+	if opts.AckTimeout == 0 {
+		opts.AckTimeout = 30 * time.Second // the default CloseTimeout of a router
 	}
 	if len(opts.Backoff) == 0 {
 		opts.Backoff = []time.Duration{100 * time.Millisecond, time.Second}
@@ -82,9 +86,10 @@ func (s *Subscriber) join(topic string) (*mq.Consumer, error) {
 	return consumer, nil
 }
 
-// Subscribe returns a topic's messages. The channel is closed when ctx ends, or the
-// Subscriber or the broker is closed. Unanswered messages then return to the group
-// without spending an attempt.
+// Subscribe returns a topic's messages, until ctx ends or the Subscriber or the broker is closed.
+// The contexts of unanswered messages are then cancelled. While the broker is open, they have
+// AckTimeout to be acked, and otherwise return to the group without spending an attempt.
+// The channel is closed after that.
 func (s *Subscriber) Subscribe(ctx context.Context, topic string) (<-chan *message.Message, error) {
 	consumer, err := s.join(topic)
 	if err != nil {
@@ -96,7 +101,7 @@ func (s *Subscriber) Subscribe(ctx context.Context, topic string) (<-chan *messa
 		return nil, errors.Join(mq.ErrClosed, consumer.Close())
 	}
 	ctx, cancel := context.WithCancel(ctx)
-	sub := &subscription{life: ctx, out: make(chan *message.Message)}
+	sub := &subscription{life: ctx, out: make(chan *message.Message), grace: s.opts.AckTimeout}
 	s.running.Go(func() {
 		defer sub.close()
 		defer consumer.Close()
@@ -117,7 +122,8 @@ func (s *Subscriber) fail(err error) {
 }
 
 // Close ends the subscriptions, and returns once their channels are closed and their acks are
-// on disk. It also reports why any subscription has ended by itself. The broker stays open.
+// on disk. So it waits up to AckTimeout for a message that was read and is not yet answered.
+// It also reports why any subscription has ended by itself. The broker stays open.
 func (s *Subscriber) Close() error {
 	s.mu.Lock()
 	s.cancel()

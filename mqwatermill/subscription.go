@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"sync"
+	"time"
 
 	"github.com/ThreeDotsLabs/watermill/message"
 
@@ -17,6 +18,8 @@ var errNacked = errors.New("the Watermill handler nacked the message")
 type subscription struct {
 	life context.Context
 	out  chan *message.Message
+	// grace is how long an answer may still take once life has ended.
+	grace time.Duration
 
 	// sending is held to send on out, and exclusively to close it. A handler
 	// that has run past its Timeout may still be running by then.
@@ -46,20 +49,19 @@ func (s *subscription) send(ctx context.Context, msg *message.Message) bool {
 }
 
 // deliver is an mq.Handler, so the lease lasts for as long as the answer takes.
-func (s *subscription) deliver(ctx context.Context, d *mq.Delivery) error {
-	ctx, cancel := context.WithCancel(ctx)
+func (s *subscription) deliver(leased context.Context, d *mq.Delivery) error {
+	ctx, cancel := context.WithCancel(leased)
 	defer cancel()
 	defer context.AfterFunc(s.life, cancel)()
 
 	msg := decode(&d.Record)
 	msg.SetContext(ctx)
 	published := delayOf(msg)
-	if s.send(ctx, msg) {
-		select {
-		case <-msg.Acked():
-		case <-msg.Nacked():
-		case <-ctx.Done():
-		}
+	if s.send(ctx, msg) && !awaitAnswer(ctx, msg) {
+		// A router that closes ends its subscriptions first, and then waits for its handlers.
+		lastChance, stop := context.WithTimeout(leased, s.grace)
+		defer stop()
+		awaitAnswer(lastChance, msg)
 	}
 
 	// An ack counts even if the subscription has ended since. A nack may be due to that end.
@@ -72,6 +74,17 @@ func (s *subscription) deliver(ctx context.Context, d *mq.Delivery) error {
 		return failure(published, delayOf(msg))
 	}
 	return context.Cause(ctx)
+}
+
+// awaitAnswer reports whether msg was acked or nacked before ctx ended.
+func awaitAnswer(ctx context.Context, msg *message.Message) bool {
+	select {
+	case <-msg.Acked():
+	case <-msg.Nacked():
+	case <-ctx.Done():
+		return false
+	}
+	return true
 }
 
 // failure lets a delay that the handler has set, as the middleware DelayOnError does, replace the Backoff.
