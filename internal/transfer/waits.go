@@ -43,7 +43,7 @@ func (im *importer) classify(r commitlog.Record) {
 		im.counts.Earlier++
 	case im.isDeleted(r.RawRecord):
 		im.counts.Deleted++
-	case isPopRetry: // A later ack may end it.
+	case isPopRetry: // Only the end of the log tells whether its group has finished it.
 		im.open(r)
 	default:
 		im.load(mq.Entry{RawRecord: withID(r.RawRecord)}, r.Position)
