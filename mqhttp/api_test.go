@@ -235,6 +235,23 @@ func TestADryRunSaysWhatASeekDoes(t *testing.T) {
 	})
 }
 
+func TestASeekCountsAGroupThatCommitsByQueue(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t)
+		r.expect(http.StatusOK, "PUT topics/t", `{"queues": 2}`)
+		for i := range 10 {
+			r.post("topics/t/messages", `{"messages": [{"body": "x", "queue": %d}]}`, i%2)
+			time.Sleep(time.Minute)
+		}
+		require.NoError(t, r.Log().Commit("g", "t", 0, 5))
+		require.NoError(t, r.Log().Commit("g", "t", 1, 0))
+		// Each queue has three messages from then on, and two before.
+		want := object{"before": 5.0, "after": 6.0, "replayed": 3.0, "skipped": 2.0}
+		assert.Equal(t, want, r.post("groups/g/seek", `{"topic": "t", "to": "6m", "dryRun": true}`))
+		assert.Equal(t, want, r.post("groups/g/seek", `{"topic": "t", "to": "6m"}`))
+	})
+}
+
 func TestASeekCountsRedrivenLettersByWhenTheyCameBack(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := newRig(t)
@@ -255,6 +272,40 @@ func TestASeekCountsRedrivenLettersByWhenTheyCameBack(t *testing.T) {
 			assert.Equal(t, step.want, r.post("groups/g/seek", `{"topic": "t", "to": %q}`, step.to), step.to)
 		}
 	})
+}
+
+func TestRedriveSaysWhyAnExpiredLetterStays(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t)
+		r.post("topics/t/messages", `{"messages": [{"body": "a"}, {"body": "expired", "expireAt": "2000-01-01T00:30:00Z"}, {"body": "b"}]}`)
+		r.fail(mq.ConsumerOptions{Group: "g", Topic: "t", MaxAttempts: 1}, 3)
+		time.Sleep(time.Hour)
+		refusal := r.expect(http.StatusBadRequest, "POST groups/g/redrive", `{"all": true}`)
+		assert.Subset(t, refusal, object{"code": "invalid", "count": 2.0})
+		assert.Contains(t, refusal["error"], "ExpireAt")
+		left := r.all("groups/g/dead?")
+		require.Equal(t, []string{"expired"}, column(left, "body"))
+		assert.Contains(t, r.expect(http.StatusBadRequest, "POST groups/g/redrive", fmt.Sprintf(`{"refs": [%q]}`, left[0]["ref"]))["error"], "ExpireAt")
+		assert.Equal(t, []string{"a", "b"}, column(r.receive(`, "max": 9`), "body"))
+	})
+}
+
+func TestARefNamesOneOfTheMessagesWithOneID(t *testing.T) {
+	r := newRig(t)
+	for _, body := range []string{"a", "b", "c"} {
+		entry := mq.Entry{RawRecord: mq.RawRecord{Topic: "t", Body: []byte(body)}, DeliverAt: time.Now().Add(time.Hour)}
+		entry.SetProperty("UNIQ_KEY", "ONE-ID")
+		_, err := r.Log().Append(t.Context(), entry)
+		require.NoError(t, err)
+	}
+	refs := column(r.all("topics/t/scheduled?"), "ref")
+	r.post("topics/t/reschedule", `{"ref": %q, "delay": "2h"}`, refs[0])
+	r.post("topics/t/cancel", `{"ref": %q}`, refs[1])
+	for _, stale := range refs[:2] {
+		r.expect(http.StatusNotFound, "POST topics/t/cancel", fmt.Sprintf(`{"ref": %q}`, stale))
+	}
+	r.expect(http.StatusBadRequest, "POST topics/t/cancel", fmt.Sprintf(`{"ref": %q, "id": "ONE-ID"}`, refs[2]))
+	assert.Equal(t, []string{"c", "a"}, column(r.all("topics/t/scheduled?"), "body"))
 }
 
 func TestDeadLettersGoByRefByIDOrAllAtOnce(t *testing.T) {

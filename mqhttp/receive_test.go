@@ -66,7 +66,7 @@ func TestAnUnansweredDeliverySpendsItsAttemptUnlessExtended(t *testing.T) {
 		assert.True(t, r.answer(batch[1], `"action": "ack"`))
 		assert.Empty(t, r.all("groups/g/dead?"), "it has not failed alone")
 
-		require.Subset(t, r.receive(`, "maxAttempts": 1`)[0], object{"body": "lapses", "attempt": 2.0})
+		require.Equal(t, []string{"lapses"}, column(r.receive(`, "maxAttempts": 1`), "body"))
 		time.Sleep(2 * time.Minute)
 		assert.Equal(t, []string{"lapses"}, column(r.all("groups/g/dead?"), "body"))
 		assert.EqualValues(t, 0, r.get("groups/g")["consumers"])

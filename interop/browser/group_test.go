@@ -162,6 +162,25 @@ func TestRedriveDeadLetters(t *testing.T) {
 	assert.EqualValues(t, 5, a.group().Ready)
 }
 
+func TestRedriveSaysWhyALetterStays(t *testing.T) {
+	a := newApp(t)
+	a.withDeadLetters(2)
+	_, err := a.broker.Log().Append(t.Context(), mq.Entry{RawRecord: mq.RawRecord{Topic: "%DLQ%billing", Body: []byte("stray")}})
+	require.NoError(t, err)
+	p := a.open("#/groups/billing/dead")
+	p.allowFailedRequests()
+
+	p.clickInRow("stray", "Redrive")
+	p.sees("dialog", "no topic to go back to")
+	p.confirm("That failed", "Close")
+	p.click("Redrive all")
+	p.confirm("Redrive 3 dead letters?", "Redrive all")
+	p.sees("dialog", "no topic to go back to")
+	p.confirm("Redrove 2 dead letters, but not all", "Close")
+	assert.Equal(t, []string{"stray"}, a.deadBodies())
+	assert.EqualValues(t, 2, a.group().Ready)
+}
+
 func TestDiscardDeadLetters(t *testing.T) {
 	a := newApp(t)
 	a.withDeadLetters(110)
