@@ -56,6 +56,7 @@ var handlers = map[int32]handler{
 	216: handleDeleteRoute,
 	224: query(handleTopicsOfCluster),
 	305: handleSystemTopics,
+	351: handleTopicConfig,
 
 	100: updates.run(handlePutKey),
 	101: handleGetKey,

@@ -24,6 +24,16 @@ func TestSystemTopicsLeaveOnlyTheUsers(t *testing.T) {
 	})
 }
 
+func TestConfigOfOneTopic(t *testing.T) {
+	simulate(t, none, func(r *rig) {
+		r.topic("t", 3)
+		c := r.dial()
+		all := parse(r, c.ok(21, nil, "").Body)["topicConfigTable"].(map[string]any)
+		assert.Equal(r, all["t"], parse(r, c.ok(351, at("t"), "").Body))
+		assert.EqualValues(r, 17, c.call(351, at("unknown"), "").Code)
+	})
+}
+
 func TestProgressOfAllGroups(t *testing.T) {
 	simulate(t, none, func(r *rig) {
 		c := r.dial()

@@ -57,13 +57,30 @@ func handleTopicConfigs(c *conn, _ *request) (*frame.Command, error) {
 	}
 	table := object{}
 	for name, queues := range topics {
-		settings := c.settings.topics.get(name)
-		table[name] = object{
-			"topicName": name, "readQueueNums": queues, "writeQueueNums": queues,
-			"perm": settings.Perm, "order": settings.Order, "topicFilterType": "SINGLE_TAG", "topicSysFlag": 0,
-		}
+		table[name] = c.topicConfig(name, queues)
 	}
 	return jsonResponse(object{"topicConfigTable": table, "dataVersion": dataVersion()})
+}
+
+// handleTopicConfig describes one topic. The mqadmin of 5.x asks for it with a group's progress.
+func handleTopicConfig(c *conn, r *request) (*frame.Command, error) {
+	topic := r.text("topic")
+	if r.err != nil {
+		return nil, r.err
+	}
+	queues, err := c.routeQueues(topic)
+	if err != nil {
+		return nil, err
+	}
+	return jsonResponse(c.topicConfig(topic, queues))
+}
+
+func (s *Server) topicConfig(name string, queues int32) object {
+	settings := s.settings.topics.get(name)
+	return object{
+		"topicName": name, "readQueueNums": queues, "writeQueueNums": queues,
+		"perm": settings.Perm, "order": settings.Order, "topicFilterType": "SINGLE_TAG", "topicSysFlag": 0,
+	}
 }
 
 func handleUpdateTopic(c *conn, r *request) (*frame.Command, error) {
