@@ -121,7 +121,7 @@ func (a *appending) Ended(err error) {
 	case a.done != nil:
 		a.log.callbacks.add(appendOutcome{a.done, nil, err})
 	case err != nil && len(a.drafts) > 0:
-		a.log.b.loseOneway(nil, len(a.drafts), a.drafts[0].Topic, err)
+		a.log.b.oneway.add(nil, onewayLoss{int64(len(a.drafts)), a.drafts[0].Topic, err})
 	}
 }
 

@@ -162,7 +162,7 @@ func Open(path string, opts Options) (*Broker, error) {
 	}
 	var random [8]byte
 	_, _ = rand.Read(random[:]) // It never fails.
-	b := &Broker{engine: e, opts: opts, guard: guard, idStart: fmt.Sprintf("%X", random)}
+	b := &Broker{engine: e, opts: opts, guard: guard, oneway: onewayLosses{guard: guard}, idStart: fmt.Sprintf("%X", random)}
 	b.life, b.cancel = context.WithCancel(context.Background())
 	b.handlersLife, b.stopHandlers = context.WithCancel(context.Background())
 	return b, nil

@@ -14,12 +14,6 @@ import (
 // and counted in Stats.OnewayLost.
 func (p *Producer) SendOneway(ctx context.Context, m Message) error { return p.SendAsync(ctx, m, nil) }
 
-// loseOneway notes messages that had no callback and were not stored. from is nil for those of a Log.
-func (b *Broker) loseOneway(from *Producer, messages int, topic string, err error) {
-	b.oneway.add(from, onewayLoss{int64(messages), topic, err})
-	b.guard.logLater(slog.LevelError, "a one-way send failed", slog.String("topic", topic), slog.Any("error", err))
-}
-
 // onewayLoss is a number of lost messages, with the topic and the error of one of them.
 type onewayLoss struct {
 	messages int64
@@ -45,13 +39,16 @@ func (l onewayLoss) err() error {
 // onewayLosses keeps each loss until a call has reported it. It keeps them by
 // producer, so that closing one does not use up the report of another.
 type onewayLosses struct {
+	guard *guard
 	total atomic.Int64 // since Open, reported or not
 
 	mu         sync.Mutex // Its holder takes no other lock.
 	unreported map[*Producer]onewayLoss
 }
 
+// add notes messages that had no callback and were not stored. from is nil for those of a Log.
 func (o *onewayLosses) add(from *Producer, loss onewayLoss) {
+	o.guard.logLater(slog.LevelError, "a one-way send failed", slog.String("topic", loss.topic), slog.Any("error", loss.cause))
 	o.total.Add(loss.messages)
 	o.mu.Lock()
 	defer o.mu.Unlock()

@@ -267,7 +267,7 @@ func (s *sending) Ended(err error) {
 	defer s.recycle()
 	p, d := s.producer, &s.request.Drafts[0]
 	if s.done == nil && err != nil {
-		p.b.loseOneway(p, 1, d.Topic, err)
+		p.b.oneway.add(p, onewayLoss{1, d.Topic, err})
 	}
 	if s.done == nil && len(s.hooked) == 0 {
 		return

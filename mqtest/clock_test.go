@@ -65,7 +65,7 @@ func testChecks(t *testing.T) {
 		require.ErrorIs(t, err, unknown)
 	}
 	for round := range 10 {
-		mqtest.Advance(t, b, 29*time.Minute)
+		mqtest.Advance(t, b, min(time.Duration(round+1)*30*time.Minute, time.Hour)-time.Minute)
 		require.EqualValues(t, 3*round, checks.Load())
 		mqtest.Advance(t, b, time.Minute)
 		require.EqualValues(t, 3*round+3, checks.Load())
