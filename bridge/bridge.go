@@ -38,8 +38,9 @@ type Options struct {
 
 	// Group is the bridge's group in the cluster, of up to 113 characters.
 	// Machines with different Groups each get every mirrored message; those with
-	// the same one divide them. In the store, forwarding is the work of the group
-	// "bridge-" + Group.
+	// the same one divide them, and a message that one of them forwards from a topic
+	// that it also mirrors counts as that one's. In the store, forwarding is the work
+	// of the group "bridge-" + Group.
 	Group string
 
 	// Forward lists local topics to send to the cluster. The default is none. A
@@ -49,14 +50,16 @@ type Options struct {
 	// Mirror lists cluster topics to bring into the store. The default is none.
 	// While the store is full, messages wait in the cluster, and the bridge holds
 	// at most 16 MiB of them. A topic may be in both lists: nothing returns to
-	// where it came from.
+	// where it came from. A message with more properties than the store holds
+	// becomes two dead letters of the group that forwards.
 	Mirror []string
 
 	// AccessKey and SecretKey sign requests, for a cluster that demands it. Give
 	// both or neither. By default requests are not signed.
 	AccessKey, SecretKey string
 
-	// Logger is told of outages and dead letters. The default is slog.Default().
+	// Logger is told of outages, dead letters, and messages that the cluster has
+	// deleted unread or stored without a safe copy. The default is slog.Default().
 	Logger *slog.Logger
 }
 

@@ -61,7 +61,7 @@ func (r *reader) locate(ctx context.Context) error {
 	}
 	r.since = min(r.next, r.confirmed)
 	if r.claim.Holder == r.holder && r.since <= r.claim.To {
-		r.since = r.claim.From
+		r.since = min(r.since, r.claim.From)
 	}
 
 	// The cluster comes first here. A bookmark that had gone back alone would be overruled by the claim.

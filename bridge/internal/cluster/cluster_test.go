@@ -109,6 +109,19 @@ func TestMembershipAndOffsetsAtARealBroker(t *testing.T) {
 	assert.NoError(t, c.Commit(t.Context(), q, 0))
 }
 
+// This spells out a claim's form in the cluster, which must go on being understood.
+func TestAClaimIsReadFromTwoOffsets(t *testing.T) {
+	to, from, static := recorded(t, "offset"), recorded(t, "offset"), recorded(t, "offset")
+	to.response.Fields["offset"], from.response.Fields["offset"] = "3298534883337", "4"
+	static.response.Code = 501
+	c, q := replay(t, to, from, recorded(t, "offset"), static)
+	for _, want := range []cluster.Claim{{Holder: 3, From: 4, To: 9}, {}, {}} {
+		claim, err := c.Claim(t.Context(), q)
+		require.NoError(t, err)
+		assert.Equal(t, want, claim)
+	}
+}
+
 func TestPullsFromARealBroker(t *testing.T) {
 	type outcome struct {
 		records int
