@@ -59,7 +59,8 @@ func TestMirrorStartsAtTheOldestThatIsLeft(t *testing.T) {
 	require.NoError(t, cluster.CreateTopic(t.Context(), topic, mq.TopicOptions{MaxAge: time.Millisecond}))
 	send(t, cluster, numbered("k", 0, 20)...)
 	await(t, "expiry", func() bool { return len(held(t, cluster)) == 0 })
-	send(t, withTopic(t, cluster), numbered("k", 20, 40)...)
+	require.NoError(t, cluster.CreateTopic(t.Context(), topic, mq.TopicOptions{MaxAge: -1}))
+	send(t, cluster, numbered("k", 20, 40)...)
 	local := mqtest.New(t)
 	start(t, local, bridge.Options{NameServers: servers, Group: "a", Mirror: topics})
 	awaitIdle(t, cluster, "a")
@@ -134,7 +135,7 @@ func TestMirrorSetsAsideAMessageWithMorePropertiesThanTheStoreHolds(t *testing.T
 		assert.Contains(t, r.logged(), "dead-lettered")
 
 		redriven, err := local.Redrive(t.Context(), "bridge-a", nil)
-		require.NoError(t, err)
+		require.ErrorContains(t, err, "no topic to go back to")
 		assert.Zero(t, redriven)
 		letters := deadLetters(t, local, "bridge-a")
 		require.Len(t, letters, 2)
