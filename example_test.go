@@ -331,6 +331,19 @@ func ExampleProducer_SendInTransaction() {
 	// tea
 }
 
+func ExampleProducerOptions_maxChecks() {
+	broker, _, remove := openTemp(mq.Options{})
+	defer remove()
+
+	undecided := func(context.Context, mq.Record) (bool, error) { return false, errors.New("the bank has not answered") }
+	ctx := context.Background()
+	producer := must(broker.NewProducer(mq.ProducerOptions{Group: "shop", Check: undecided, CheckInterval: time.Millisecond, MaxChecks: 3}))
+	_, _ = producer.SendInTransaction(ctx, mq.Message{Topic: "orders", Body: []byte("tea")}, undecided)
+	d := must(must(broker.NewConsumer(mq.ConsumerOptions{Group: "support", Topic: "TRANS_CHECK_MAX_TIME_TOPIC"})).Receive(ctx))
+	fmt.Printf("%s was given up after %s checks\n", d.Body, d.Properties["TRANSACTION_CHECK_TIMES"])
+	// Output: tea was given up after 3 checks
+}
+
 func ExampleTxFunc() {
 	broker, _, remove := openTemp(mq.Options{})
 	defer remove()

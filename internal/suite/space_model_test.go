@@ -48,7 +48,7 @@ type spaceTotals struct {
 // spaceShape is what a seed draws. Chances are in percent.
 type spaceShape struct {
 	topics, groups, maxBody, maxKeys, maxValue, maxBurst        int
-	mixed, ordered                                              bool
+	mixed, ordered, traced                                      bool
 	dedup, delay, retry, die, pipe, lag, unique, expire, cancel int
 	reschedule, snooze, abandon                                 int
 	// Without a quota, the groups catch up at this much live data, so that the traffic is many times as much.
@@ -127,6 +127,7 @@ func newSpaceModel(t *testing.T, seed uint64, total *spaceTotals) *spaceModel {
 	}
 	if opts.MaxBytes != 0 { // Each topic and group takes some room of its own.
 		shape.topics = min(shape.topics, int(opts.MaxBytes>>14))
+		shape.traced = seed%4 == 1 // The count of live data leaves traces out, so only a quota bounds them here.
 	}
 	t.Logf("MaxBytes %d, DropOldest %t, Retention %s, %+v", opts.MaxBytes, opts.DropOldest, opts.Retention, shape)
 	m := &spaceModel{
@@ -149,6 +150,7 @@ func (m *spaceModel) join() {
 	for _, r := range m.readers {
 		r.Consumer = m.consumer(mq.ConsumerOptions{
 			Group: r.group, Topic: r.topic, Ordered: m.ordered, MaxAttempts: -1, Backoff: []time.Duration{3 * time.Second}, Jitter: 0.5,
+			Trace: m.traced,
 		})
 	}
 }
