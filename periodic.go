@@ -79,7 +79,7 @@ func (p *Producer) SendEvery(ctx context.Context, job Periodic) error {
 	defer stop()
 	defer context.AfterFunc(p.life, stop)()
 	job.Name = record.Namespace(p.opts.Namespace).Wrap(job.Name)
-	t := &ticker{Periodic: job, producer: p, engine: p.b.engine.NewTicker(job.Name)}
+	t := &ticker{Periodic: job, producer: p, engine: engine.NewTicker(p.b.engine, job.Name)}
 	defer t.engine.Close()
 	err := t.run(running)
 	switch {

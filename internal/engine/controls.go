@@ -21,7 +21,7 @@ func (c controls) SetDisk(disk testhook.Disk) error {
 
 func (c controls) AwaitChecks(ctx context.Context) error { return c.engine.Halves().awaitChecks(ctx) }
 
-func (c controls) AwaitTicks(ctx context.Context) error { return c.engine.awaitTicks(ctx) }
+func (c controls) AwaitTicks(ctx context.Context) error { return awaitTicks(ctx, c.engine) }
 
 func (c controls) StepClock(d time.Duration) { c.engine.shared.clock.Step(d) }
 

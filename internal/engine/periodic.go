@@ -35,7 +35,7 @@ type tickers struct {
 }
 
 // NewTicker returns a Ticker for the periodic message with a name. Close must follow.
-func (e *Engine) NewTicker(name string) *Ticker {
+func NewTicker(e *Engine, name string) *Ticker {
 	t := &Ticker{engine: e, name: name}
 	e.shared.locked(func() { e.tickers.open = append(e.tickers.open, t) })
 	return t
@@ -90,7 +90,7 @@ func (t *Ticker) Sleep(ctx context.Context, from, until time.Time) error {
 }
 
 // awaitTicks returns once every Ticker has dealt with what is due by now.
-func (e *Engine) awaitTicks(ctx context.Context) error {
+func awaitTicks(ctx context.Context, e *Engine) error {
 	now := e.Now()
 	for {
 		var busy bool
