@@ -234,6 +234,7 @@ func (c *Copy) Replace() error {
 	if err != nil {
 		return err
 	}
+	s.marker.flush()
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if runtime.GOOS == "windows" {

@@ -185,19 +185,23 @@ func (j *journal) framesAfter(sequence int64, data []byte) (frames []frame) {
 	return frames
 }
 
-// withoutTornLast leaves out a last frame that is incomplete: its commit was never confirmed.
-func withoutTornLast(frames []frame) []frame {
-	if last := len(frames) - 1; last >= 0 && !frames[last].chunksIntact {
+// withoutTornLast leaves out a last frame that is incomplete, unless the mark says
+// that its commit was confirmed.
+func withoutTornLast(frames []frame, marked int64) []frame {
+	if last := len(frames) - 1; last >= 0 && !frames[last].chunksIntact && frames[last].sequence > marked {
 		return frames[:last]
 	}
 	return frames
 }
 
-// read returns the frames that follow a fold. A frame is written only when the
-// one before is on disk, so a gap is damage and not a torn write.
+// read returns the frames that follow a fold, if there is a journal. A frame is
+// written only when the one before is on disk, so a gap is damage and not a torn
+// write. So is an end before the mark.
 func (j *journal) read(r io.ReaderAt, path string, folded int64) []frame {
+	marked, err := readMark(r)
+	Check(pageError(path, err))
 	data := make([]byte, j.size)
-	_, err := r.ReadAt(data, j.start)
+	_, err = r.ReadAt(data, j.start)
 	Check(pageError(path, err))
 	frames := j.framesAfter(folded, data)
 	for i, f := range frames {
@@ -205,5 +209,8 @@ func (j *journal) read(r io.ReaderAt, path string, folded int64) []frame {
 			Corrupt("commit %d is damaged, and the journal goes on with commit %d", want, f.sequence)
 		}
 	}
-	return withoutTornLast(frames)
+	if last := folded + int64(len(frames)); last < marked {
+		Corrupt("commit %d is damaged, and commits up to %d were confirmed", last+1, marked)
+	}
+	return withoutTornLast(frames, marked)
 }

@@ -88,7 +88,6 @@ func (f *file) checkPagesAtOpen() error {
 // load refuses a file that is foreign or too new, and builds the overlay.
 func (s *Store) load() error {
 	var version int64
-	var frames []frame
 	err := s.Read(func(snapshot *Snapshot) {
 		if snapshot.tx.Bucket([]byte(tableNames[tableMeta])) == nil || snapshot.get(tableMeta, []byte(formatKey)) == nil {
 			Corrupt("%s is a bbolt file but not a store", s.path)
@@ -109,9 +108,8 @@ func (s *Store) load() error {
 		if head.journalID != 0 {
 			s.journal.id = head.journalID
 			s.journal.locate(snapshot)
-			frames = s.journal.read(s.file.os, s.path, head.sequence)
 		}
-		s.replay(frames)
+		s.replay(s.journal.read(s.file.os, s.path, head.sequence))
 	})
 	if err == nil && version < formatVersion {
 		err = s.upgrade(version)

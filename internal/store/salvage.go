@@ -139,14 +139,23 @@ func (s *Salvage) gather(path string) error {
 		s.journalID = head.journalID
 	}
 	frames := findFrames(io.NewSectionReader(file, 0, info.Size()), s.journalID, head.sequence)
-	if headKnown && len(frames) > 0 && frames[0].sequence != head.sequence+1 {
+	marked, err := readMark(file)
+	if err != nil {
+		s.report.Lose("%v", err)
+	}
+	confirmed := marked
+	if len(frames) > 0 { // A torn frame still shows that those before it were confirmed.
+		confirmed = max(confirmed, frames[len(frames)-1].sequence-1)
+	}
+	frames = withoutTornLast(frames, marked)
+	if headKnown && head.sequence+int64(len(frames)) < lastOf(frames, confirmed) {
 		if err := s.gatherLostFold(file, info.Size(), head.End); err != nil {
 			return err
 		}
 	}
 	s.Gathered = newStore(s.gathered.file, Options{ReadOnly: true})
 	s.Gathered.head = head
-	if err := s.Gathered.Read(func(gathered *Snapshot) { s.gatherFrames(gathered, frames, headKnown) }); err != nil {
+	if err := s.Gathered.Read(func(gathered *Snapshot) { s.gatherFrames(gathered, frames, confirmed, headKnown) }); err != nil {
 		return err
 	}
 	return s.Gathered.Read(func(gathered *Snapshot) {
@@ -242,17 +251,17 @@ func repairedKey(key, value []byte) []byte {
 
 // gatherFrames lays the journal over what has been gathered. Without the head,
 // nothing tells which frames are newer than the state, so it takes only their records.
-func (s *Salvage) gatherFrames(gathered *Snapshot, frames []frame, headKnown bool) {
+func (s *Salvage) gatherFrames(gathered *Snapshot, frames []frame, confirmed int64, headKnown bool) {
 	g := s.Gathered
 	by := new(owner)
-	for n, f := range frames {
-		if f.sequence != g.head.sequence+1 && headKnown {
-			s.report.Lose("commits %d to %d", g.head.sequence+1, f.sequence-1)
+	loseUpTo := func(last int64) {
+		if headKnown && last > g.head.sequence {
+			s.report.Lose("commits %d to %d", g.head.sequence+1, last)
 			s.Whole = false
 		}
-		if n == len(withoutTornLast(frames)) { // A torn frame still shows that those before it were confirmed.
-			return
-		}
+	}
+	for _, f := range frames {
+		loseUpTo(f.sequence - 1)
 		head, writes := f.decode()
 		g.head.Head, g.head.sequence = head.Head, head.sequence
 		for i, w := range writes {
@@ -261,6 +270,15 @@ func (s *Salvage) gatherFrames(gathered *Snapshot, frames []frame, headKnown boo
 			}
 		}
 	}
+	loseUpTo(confirmed)
+}
+
+// lastOf returns the latest commit among some frames and another commit.
+func lastOf(frames []frame, sequence int64) int64 {
+	for _, f := range frames {
+		sequence = max(sequence, f.sequence)
+	}
+	return sequence
 }
 
 // findFrames looks at every page, since the way to the journal may be what is damaged.

@@ -18,6 +18,7 @@
 //   - The overlay is exactly those frames, so Open can build it again.
 //   - Each commit has the next sequence number, and a fold stores its own.
 //   - No byte of a frame is written again until it has been folded.
+//   - The mark names a commit that is on disk, and trails the last by under a second.
 //
 // The methods of a Snapshot or a Batch return no errors. bbolt meets damage by
 // panicking, so they do the same, and the call that runs them turns either into an error.
@@ -57,6 +58,7 @@ type Store struct {
 	sizes    rowSizes   // They are those of the last fold.
 	rowBytes int64      // It is their sum, without the pieces of values, which change only all together.
 	journal  journal
+	marker   marker
 	unfolded overlaySize
 	packer   packer // It holds the chunks of the batch under way.
 	copies   map[*Copy]keySet
@@ -163,6 +165,7 @@ func (s *Store) appendFrame(b *Batch, head Head) error {
 	s.unfolded.add(b.size)
 	b.keepChunks()
 	s.publish(view{b.overlay, s.view.txID, s.view.logEnd})
+	s.marker.confirm(s.file.os, s.view.txID, stored.sequence)
 	return nil
 }
 
@@ -170,6 +173,7 @@ func (s *Store) appendFrame(b *Batch, head Head) error {
 func (s *Store) fold(b *Batch, head Head) error {
 	stored := s.head
 	stored.Head, stored.sequence = head, s.head.sequence+1
+	s.marker.flush()
 	growth := s.mostGrowth(b.size)
 	s.releaseFreedPages(growth)
 	journalSize := s.nextJournalSize(b)
@@ -195,6 +199,7 @@ func (s *Store) fold(b *Batch, head Head) error {
 	s.head, s.unfolded = stored, overlaySize{}
 	s.setSizes(sizes)
 	s.publish(view{txID: s.view.txID + 1, logEnd: head.End})
+	s.marker.confirm(s.file.os, s.view.txID, stored.sequence)
 	// bbolt falls back to the commit before if its newest meta page is damaged.
 	// Frames go only where that one would look too, so that their loss shows.
 	next.used, next.usable = 0, !replaced
@@ -253,7 +258,7 @@ func (s *Store) publish(v view) {
 	s.view = v
 }
 
-// Close waits for the snapshots in use, and releases the file.
+// Close waits for the snapshots in use, and releases the file. No Write may be under way.
 func (s *Store) Close() error {
 	s.mu.Lock()
 	wasClosed := s.closed
@@ -262,5 +267,9 @@ func (s *Store) Close() error {
 	if wasClosed {
 		return nil
 	}
+	if s.head.Clean { // Both meta pages lead to all of it, so the loss of either is no loss.
+		s.marker.cancel()
+	}
+	s.marker.flush()
 	return s.file.close()
 }

@@ -122,10 +122,7 @@ func (s *Store) BeginAudit() (*Audit, error) {
 
 func (s *Store) checkJournal(snapshot *Snapshot) {
 	folded, _ := snapshot.storedHead()
-	var frames []frame
-	if s.journal.size > 0 {
-		frames = s.journal.read(s.file.os, s.path, folded.sequence)
-	}
+	frames := s.journal.read(s.file.os, s.path, folded.sequence)
 	// A writer's overlay has its own copy of the records, so no other check reads these.
 	for _, f := range frames {
 		if !f.chunksIntact && !s.opts.ReadOnly {

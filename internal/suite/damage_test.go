@@ -345,10 +345,13 @@ func TestFilesThatAreNoStoreAreLeftAlone(t *testing.T) {
 	}
 }
 
-// After a kill, a damaged newest meta page looks like a commit that was never
-// finished, so that commit is lost in silence. Close leaves no such commit.
-func TestDamagedMetaPageCostsTheLastCommitOnlyAfterAKill(t *testing.T) {
-	r := newRig(t)
+// Until its mark is written, a commit with a damaged meta page looks like one that
+// was never finished, and is lost in silence. Close leaves no such commit.
+func TestDamagedMetaPageCostsTheLastCommitOnlyJustBeforeAKill(t *testing.T) {
+	inBubble(t, mq.Options{}, requireMetaPageCostsTheLastCommit)
+}
+
+func requireMetaPageCostsTheLastCommit(t *testing.T, r *rig) {
 	r.sendText("orders", "a", "b")
 	killed := contentsOf(t, r.path)
 	require.NoError(t, r.Close())

@@ -4,10 +4,13 @@ import (
 	"bytes"
 	"context"
 	"fmt"
+	"math/rand/v2"
 	"os"
+	"path/filepath"
 	"slices"
 	"testing"
 	"testing/synctest"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -87,8 +90,117 @@ func TestCopiesOfALiveStoreHaveWhatIsOnlyInTheJournal(t *testing.T) {
 	require.Equal(t, numbersBetween(0, 5), openReadOnly(t, storeOf(t, contentsOf(t, r.path))).keptNumbers("bulk"))
 }
 
+// killedAfter returns the file of storeWithFrames as a kill leaves it some time after the last commit.
+func killedAfter(t *testing.T, idle time.Duration) (killed []byte, frames []storetest.Frame) {
+	synctest.Test(t, func(t *testing.T) {
+		var r *rig
+		r, _, frames = storeWithFrames(t)
+		time.Sleep(idle)
+		killed = contentsOf(t, r.path)
+	})
+	return killed, frames
+}
+
+func TestDamagedLastFramesAreReportedASecondLater(t *testing.T) {
+	killed, frames := killedAfter(t, time.Second)
+	for first := range frames {
+		damaged := bytes.Clone(killed)
+		clear(damaged[frames[first].Start:frames[4].End])
+		for _, readOnly := range []bool{false, true} {
+			_, err := mq.Open(storeOf(t, damaged), mq.Options{ReadOnly: readOnly})
+			require.ErrorIs(t, err, mq.ErrCorrupt)
+		}
+		rescued, lost := salvaged(t, damaged)
+		require.Regexp(t, `^commits \d+ to \d+$`, lost[0])
+		require.Len(t, rescued.bodies("bulk"), first)
+	}
+}
+
+func TestDamagedRecordInAMarkedLastFrameCostsOnlyItself(t *testing.T) {
+	damaged, frames := killedAfter(t, time.Second)
+	damaged[frames[4].End-3000] ^= 1
+	r := openReadOnly(t, storeOf(t, damaged))
+	require.EqualValues(t, 1, r.stats().Damaged)
+	require.ErrorIs(t, r.Verify(t.Context()), mq.ErrCorrupt)
+	rescued, lost := salvaged(t, damaged)
+	require.NotEmpty(t, lost)
+	require.Equal(t, numbersBetween(0, 4), rescued.keptNumbers("bulk"))
+}
+
+// Each copy is of a kill at another moment of uneven traffic, with damage to its latest frames or to a meta page.
+func TestDamageToWhatWasConfirmedASecondAgoIsReported(t *testing.T) {
+	t.Parallel()
+	outcomes := newTally(t)
+	inBubble(t, mq.Options{Queues: 1}, func(t *testing.T, r *rig) {
+		random := rand.New(rand.NewPCG(12, 0))
+		var sentAt []time.Time
+		for range scaled(40, 800) {
+			for range 1 + random.IntN(4) {
+				size := 100 + random.IntN(6000)
+				if random.IntN(40) == 0 {
+					size = 140_000 // too large for a frame
+				}
+				r.sendNumbered("bulk", len(sentAt), len(sentAt)+1, size)
+				sentAt = append(sentAt, time.Now())
+				time.Sleep(time.Duration(random.IntN(300)) * time.Millisecond)
+			}
+			time.Sleep(time.Duration(random.IntN(2)) * time.Second)
+			synctest.Wait()
+			old, _ := slices.BinarySearchFunc(sentAt, time.Now().Add(-time.Second), time.Time.Compare)
+			outcome := judgeDamagedEnd(t, harmTheEnd(random, contentsOf(t, r.path)), old, len(sentAt))
+			outcomes.add(outcome)
+		}
+	})
+	require.Zero(t, outcomes.counts["lost older sends in silence"])
+	require.Positive(t, outcomes.counts["reported"])
+}
+
+// harmTheEnd flips a bit, or puts zeros or noise over up to 64 KiB.
+func harmTheEnd(random *rand.Rand, file []byte) []byte {
+	at, size := random.IntN(2)*filePage, filePage
+	if frames := storetest.Frames(file); len(frames) > 0 && random.IntN(4) > 0 {
+		at, size = frames[max(len(frames)-1-random.IntN(4), 0)].Start, filePage<<random.IntN(5)
+	}
+	switch extent := file[at:min(at+size, len(file))]; random.IntN(3) {
+	case 0:
+		extent[random.IntN(200)] ^= 1 << random.IntN(8)
+	case 1:
+		clear(extent)
+	default:
+		copy(extent, noiseFor("extent", size))
+	}
+	return file
+}
+
+// judgeDamagedEnd is for a file with some sends, of which the old ones are more than a second old.
+func judgeDamagedEnd(t *testing.T, damaged []byte, old, sent int) (outcome string) {
+	path := storeOf(t, damaged)
+	defer os.RemoveAll(filepath.Dir(path))
+	report, err := mq.Salvage(t.Context(), path, path+".new")
+	require.NoError(t, err)
+	if len(report.Lost) == 0 && report.Records < int64(old) {
+		return "lost older sends in silence"
+	}
+	b, err := mq.Open(path, mq.Options{ReadOnly: true, Logger: silentLogger})
+	if err == nil {
+		defer b.Close()
+		err = b.Verify(t.Context())
+	}
+	if err != nil {
+		require.ErrorIs(t, err, mq.ErrCorrupt)
+		return "reported"
+	}
+	switch found := len((&rig{Broker: b, t: t}).bodies("bulk")); {
+	case found < old:
+		return "lost older sends in silence"
+	case found < sent:
+		return "lost sends of the last second"
+	}
+	return "lost nothing"
+}
+
 func TestTornLastFrameIsAnUnconfirmedCommit(t *testing.T) {
-	_, killed, frames := storeWithFrames(t)
+	killed, frames := killedAfter(t, 0)
 	for at := frames[4].Start; at < frames[4].End; at += sectorSize {
 		torn := bytes.Clone(killed)
 		copy(torn[at:], noiseFor("stale", sectorSize))
@@ -132,7 +244,7 @@ func TestDamagedFrameBeforeGoodOnesIsReported(t *testing.T) {
 }
 
 func TestDamagedFrameBeforeATornOneIsReported(t *testing.T) {
-	_, damaged, frames := storeWithFrames(t)
+	damaged, frames := killedAfter(t, 0)
 	damaged[frames[3].Start] ^= 1
 	damaged[frames[4].End-1] ^= 1
 	_, err := mq.Open(storeOf(t, damaged), mq.Options{})
@@ -210,6 +322,10 @@ func TestDamagedMetaPageLosesNoFrameInSilence(t *testing.T) {
 
 // The body has one of the store's own frames, at the start of a page.
 func TestBodyThatContainsAFrameIsNotTakenForOne(t *testing.T) {
+	synctest.Test(t, requireBodyIsNotTakenForAFrame)
+}
+
+func requireBodyIsNotTakenForAFrame(t *testing.T) {
 	r, killed, frames := storeWithFrames(t)
 	frame, p := killed[frames[2].Start:frames[2].End], r.plainProducer()
 	padding, sent := filePage, 5

@@ -224,6 +224,31 @@ func (d *simulatedDisk) tearEachWrite(t *testing.T, random *rand.Rand, met *tall
 	return nil
 }
 
+// The mark is not synced, so it may reach the disk alone, late or in part, beside any part of the next write.
+func TestTornMarkLosesNothingAndRefusesNothing(t *testing.T) {
+	t.Parallel()
+	disk := runOnNewSimulatedDisk(t, false, func(w *workload) {
+		for n := range scaled(6, 60) {
+			w.produce("slow", n)
+			time.Sleep(time.Second)
+		}
+	})
+	marks := 0
+	for w := range disk.replay() {
+		mark := w.sectors[0]
+		if w.toBolt || mark.at >= 2*filePage {
+			continue
+		}
+		marks++
+		page := sector{mark.at / filePage * filePage, noiseFor("torn page", filePage)}
+		half := sector{mark.at, mark.data[:10]}
+		for _, written := range [][]sector{{mark}, {half}, {page}, w.sectors[1:]} {
+			require.Empty(t, auditImage(t, w.facts, w.with(written), w.now))
+		}
+	}
+	require.Positive(t, marks)
+}
+
 // The journal is made, fills and grows, is used again after a fold, and is made again after Compact.
 func TestTornWritesLoseNothingConfirmed(t *testing.T) {
 	t.Parallel()
@@ -243,7 +268,7 @@ func TestTornWritesLoseNothingConfirmed(t *testing.T) {
 	}
 	framedAt, reused := map[int]bool{}, false
 	for w := range disk.replay() {
-		if at := w.sectors[0].at; !w.toBolt {
+		if at := w.sectors[len(w.sectors)-1].at / filePage; !w.toBolt {
 			reused = reused || framedAt[at]
 			framedAt[at] = true
 		}

@@ -110,12 +110,14 @@ func Frames(file []byte) (frames []Frame) {
 	return frames
 }
 
-// WithoutFrames returns a copy of a file that has only what was folded.
+// WithoutFrames returns a copy of a file that has only what was folded, and no mark of more.
 func WithoutFrames(file []byte) []byte {
 	file = bytes.Clone(file)
 	for _, f := range Frames(file) {
 		file[f.Start] = 0
 	}
+	const markAt = 512
+	file[markAt], file[pageSize+markAt] = 0, 0
 	return file
 }
 
