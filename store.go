@@ -46,9 +46,10 @@ type SalvageReport struct {
 // change, into a new file at to, and rebuilds the indexes. Records keep their
 // offsets and ids. It needs room for two copies beside to.
 //
-// If any state of topics, groups or timers is lost, each group starts again
-// from the oldest record of its topic, and every delay and half found waits
-// again: messages may repeat, but none that can be read is skipped.
+// What is known to have ended stays so, such as a cancelled delay or a half that was
+// rolled back. If state is lost, each group goes back to where it is known to have
+// finished, and a delay or half whose fate is unknown waits again. Messages may then
+// repeat, but none that can be read is skipped, and the report says what is uncertain.
 func Salvage(ctx context.Context, from, to string) (SalvageReport, error) {
 	records, lost, err := engine.Salvage(ctx, from, to, defaultQueues, progressIn(ctx))
 	return SalvageReport{records, lost}, err

@@ -31,7 +31,7 @@ func Salvage(ctx context.Context, from, to string, queues int, report Progress) 
 		Queues: queues, Retention: math.MaxInt64, MaxBytes: math.MaxInt64, Log: func(slog.Level, string, ...slog.Attr) {},
 	})
 	if err == nil {
-		err = s.files.Gathered.Read(s.rebuild)
+		err = s.rebuild()
 	}
 	if err == nil {
 		err = s.files.Install(to)
@@ -60,26 +60,33 @@ func (s *salvager) Expect(bytes int64) { s.total = 2 * bytes }
 // Lose notes a loss.
 func (s *salvager) Lose(format string, args ...any) { s.lost.add(format, args...) }
 
-func (s *salvager) rebuild(gathered *store.Snapshot) {
-	s.gathered = gathered
+func (s *salvager) rebuild() error {
 	for _, tp := range s.engine.catalog.topics {
 		s.counted[tp], tp.next, tp.latest.Before = tp.next, make([]int64, len(tp.next)), nil
 	}
 	for from, size := int64(0), int64(1); size > 0; {
 		err := s.commit(func(c *commit) { from, size = s.copyLog(c, from) })
-		store.Check(errors.Join(err, s.Advance(size)))
+		if err := errors.Join(err, s.Advance(size)); err != nil {
+			return err
+		}
 	}
-	store.Check(s.commit(s.forgetMissing))
-	if !s.files.Whole {
-		store.Check(s.commit(nameDelays))
+	err := s.commit(s.forgetMissing)
+	if err == nil && !s.files.Whole {
+		err = s.commit(nameDelays)
 	}
-	_, err := s.engine.writer.commit(nil, closing)
-	store.Check(err)
+	if err == nil {
+		_, err = s.engine.writer.commit(nil, closing)
+	}
+	return err
 }
 
+// commit has a snapshot of its own, so that progress is reported outside any transaction.
 func (s *salvager) commit(fn func(*commit)) error {
-	_, err := s.engine.writer.commitAlone(fn, opening)
-	return err
+	return s.files.Gathered.Read(func(gathered *store.Snapshot) {
+		s.gathered = gathered
+		_, err := s.engine.writer.commitAlone(fn, opening)
+		store.Check(err)
+	})
 }
 
 // copyLog copies and indexes the next stretch of the log.
@@ -115,8 +122,11 @@ func (s *salvager) count(r record.Record) {
 }
 
 func (s *salvager) isWanted(r record.Record) bool {
+	if !s.files.Whole {
+		return !s.files.HasEnded(s.gathered, r)
+	}
 	topic := string(r.Topic())
-	return !s.files.Whole || isKept(s.gathered, topic, s.engine.catalog.ruleFor(topic), r.LogOffset())
+	return isKept(s.gathered, topic, s.engine.catalog.ruleFor(topic), r.LogOffset())
 }
 
 func (s *salvager) adopt(c *commit, r record.Record) {
@@ -174,6 +184,11 @@ func (s *salvager) waitAgain(c *commit, r record.Record) {
 		w.Owner, w.Due = halfOwner(r.Property(record.PropProducer)), min(r.StoreTime(), c.head.Time)
 	} else {
 		w.Due, _ = strconv.ParseInt(r.Property(record.PropDeliverAt), 10, 64)
+	}
+	if stored, ok := s.gathered.WaitAt(w.Offset); ok {
+		w.Owner, w.Due, w.Checks, w.Dedup = stored.Owner, stored.Due, stored.Checks, stored.Dedup
+	} else {
+		s.Lose("whether the delayed or half message at log offset %d had been cancelled or rolled back; it waits again", w.Offset)
 	}
 	c.PutWait(w)
 }

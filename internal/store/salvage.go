@@ -25,12 +25,14 @@ type Salvage struct {
 	// End is where the log ended, if that is known.
 	End int64
 	// Whole says that no state is missing. Otherwise Rebuilt has only the rows
-	// that stand alone, rewound to the start of the log.
+	// that stand alone, and each group is back where it is known to have been.
 	Whole bool
 
 	gathered, rebuilt *scratch
 	report            SalvageReporter
 	journalID         int64
+	lostFoldEnd       int64 // A fold that has lost its meta page stored the log up to here.
+	known             known
 }
 
 // SalvageReporter is told how a salvage goes.
@@ -46,7 +48,7 @@ type SalvageReporter interface {
 // BeginSalvage reads the file at from into temporary files beside to. Unless it
 // fails, Discard must follow.
 func BeginSalvage(from, to string, report SalvageReporter) (*Salvage, error) {
-	s := &Salvage{report: report}
+	s := &Salvage{report: report, known: newKnown()}
 	var err error
 	s.gathered, err = newScratch(to, true, func(*update) {})
 	if err != nil {
@@ -60,10 +62,16 @@ func BeginSalvage(from, to string, report SalvageReporter) (*Salvage, error) {
 	s.rebuilt.deferSyncs()
 	s.Rebuilt = newStore(s.rebuilt.file, Options{NoSync: true})
 	s.Rebuilt.view.logEnd, s.Rebuilt.hooks.NoJournal = 0, true
+	gathered := false
+	defer func() { // The reporter may panic.
+		if !gathered {
+			s.Discard()
+		}
+	}()
 	if err := s.gather(from); err != nil {
-		s.Discard()
 		return nil, s.Explain(err)
 	}
+	gathered = true
 	return s, nil
 }
 
@@ -126,44 +134,88 @@ func (s *Salvage) gather(path string) error {
 		gathered.formatVersion(path)
 		head, headKnown = gathered.storedHead()
 		s.Whole = headKnown && head.rows == gathered.foldedRows()
+		if sizes, found := gathered.foldedSizes(); s.Whole || found && sizes[kindWait] == gathered.measureRows()[kindWait] {
+			s.known.waitsTo = head.End
+		}
 	})
 	if err != nil {
 		return err
 	}
+	if !s.Whole {
+		s.report.Lose("some topics, groups, timers, dedup keys or application keys; all groups start again from their oldest message")
+	}
+	if err := s.gatherJournal(io.NewSectionReader(file, 0, info.Size()), head, headKnown); err != nil {
+		return err
+	}
+	err = s.Gathered.Read(func(gathered *Snapshot) {
+		if s.Gathered.head.NextID == 0 && gathered.ChunkAt(0) == nil {
+			Corrupt("nothing in %s can be read as part of a store", path)
+		}
+		s.known.noteCatalog(gathered)
+		s.adoptState(gathered)
+	})
+	if err != nil || s.Whole || headKnown && s.known.waitsTo == head.End && s.lostFoldEnd == 0 {
+		return err
+	}
+	return s.noteCopiedWaits(func(offset int64) bool { return offset >= head.End && offset < s.lostFoldEnd })
+}
+
+// gatherJournal adds the commits that followed a fold, and reports those that are lost.
+func (s *Salvage) gatherJournal(file *io.SectionReader, head storedHead, headKnown bool) error {
 	if headKnown {
 		// Frames are found without the way to the journal, but not beyond the end of the file.
-		_, cut := boltfile.LatestVersion(file, info.Size())
+		_, cut := boltfile.LatestVersion(file, file.Size())
 		if cut != nil && head.journalID != 0 && head.journalID != s.journalID && !head.Clean {
 			s.report.Lose("the latest commits, if they were in the part of the journal that has been cut off")
 		}
 		s.journalID = head.journalID
 	}
-	frames := findFrames(io.NewSectionReader(file, 0, info.Size()), s.journalID, head.sequence)
 	marked, err := readMark(file)
 	if err != nil {
 		s.report.Lose("%v", err)
 	}
-	confirmed := marked
-	if len(frames) > 0 { // A torn frame still shows that those before it were confirmed.
-		confirmed = max(confirmed, frames[len(frames)-1].sequence-1)
+	found := findFrames(file, s.journalID, head.sequence)
+	frames, confirmed := withoutTornLast(found, marked), marked
+	if len(found) > 0 { // A torn frame still shows that those before it were confirmed.
+		confirmed = max(marked, found[len(found)-1].sequence-int64(len(found)-len(frames)))
 	}
-	frames = withoutTornLast(frames, marked)
-	if headKnown && head.sequence+int64(len(frames)) < lastOf(frames, confirmed) {
-		if err := s.gatherLostFold(file, info.Size(), head.End); err != nil {
+	if headKnown && head.sequence+int64(len(frames)) < confirmed {
+		if err := s.gatherLostFold(file, file.Size(), head.End); err != nil {
 			return err
 		}
 	}
 	s.Gathered = newStore(s.gathered.file, Options{ReadOnly: true})
 	s.Gathered.head = head
-	if err := s.Gathered.Read(func(gathered *Snapshot) { s.gatherFrames(gathered, frames, confirmed, headKnown) }); err != nil {
-		return err
-	}
-	return s.Gathered.Read(func(gathered *Snapshot) {
-		if s.Gathered.head.NextID == 0 && gathered.ChunkAt(0) == nil {
-			Corrupt("nothing in %s can be read as part of a store", path)
+	for _, f := range frames {
+		err := s.Gathered.Read(func(gathered *Snapshot) {
+			if headKnown {
+				s.loseCommitsUpTo(gathered, f.sequence-1)
+			}
+			s.gatherFrame(gathered, f, headKnown)
+		})
+		if err != nil {
+			return err
 		}
-		s.adoptState(gathered)
-	})
+	}
+	if !headKnown {
+		return nil
+	}
+	return s.Gathered.Read(func(gathered *Snapshot) { s.loseCommitsUpTo(gathered, confirmed) })
+}
+
+// loseCommitsUpTo reports those after the last that has been gathered, if there are any.
+func (s *Salvage) loseCommitsUpTo(gathered *Snapshot, last int64) {
+	head := s.Gathered.head
+	if last <= head.sequence {
+		return
+	}
+	s.report.Lose("commits %d to %d", head.sequence+1, last)
+	if s.Whole {
+		s.known.noteProgress(gathered, head.End)
+		s.report.Lose("what those commits changed: a message that they cancelled, rescheduled or rolled back may wait as before, " +
+			"and groups get again what they finished from then on, or after a message that was unfinished")
+	}
+	s.Whole = false
 }
 
 func (s *Salvage) gatherEntries(file io.ReaderAt, fileSize int64) error {
@@ -210,6 +262,7 @@ func (s *Salvage) gatherLostFold(file io.ReaderAt, fileSize, from int64) error {
 		w, ok := s.entryToKeep("", key, value)
 		if ok && w.table == tableLog && int64(be.Uint64(w.key)) >= from {
 			writes = append(writes, w)
+			s.lostFoldEnd = max(s.lostFoldEnd, int64(be.Uint64(w.key))+1)
 		}
 		return nil
 	})
@@ -249,36 +302,20 @@ func repairedKey(key, value []byte) []byte {
 	return bytes.Clone(key)
 }
 
-// gatherFrames lays the journal over what has been gathered. Without the head,
-// nothing tells which frames are newer than the state, so it takes only their records.
-func (s *Salvage) gatherFrames(gathered *Snapshot, frames []frame, confirmed int64, headKnown bool) {
-	g := s.Gathered
-	by := new(owner)
-	loseUpTo := func(last int64) {
-		if headKnown && last > g.head.sequence {
-			s.report.Lose("commits %d to %d", g.head.sequence+1, last)
-			s.Whole = false
+// gatherFrame lays a frame over what has been gathered. Without the head, nothing
+// tells whether it is newer than the state, so only its records and ended waits count.
+func (s *Salvage) gatherFrame(gathered *Snapshot, f frame, headKnown bool) {
+	g, by := s.Gathered, new(owner)
+	head, writes := f.decode()
+	g.head.Head, g.head.sequence = head.Head, head.sequence
+	for i, w := range writes {
+		if w.table == tableState && w.key[0] == kindWait && w.value == nil {
+			s.known.endedWaits[stateNumber(w.key, 0)] = true
+		}
+		if w.table == tableLog && gathered.foldedChunkAt(int64(be.Uint64(w.key))).data == nil || w.table == tableState && headKnown {
+			g.view.overlay = g.view.overlay.with(&writes[i], by)
 		}
 	}
-	for _, f := range frames {
-		loseUpTo(f.sequence - 1)
-		head, writes := f.decode()
-		g.head.Head, g.head.sequence = head.Head, head.sequence
-		for i, w := range writes {
-			if w.table == tableLog && gathered.ChunkAt(int64(be.Uint64(w.key))) == nil || w.table == tableState && headKnown {
-				g.view.overlay = g.view.overlay.with(&writes[i], by)
-			}
-		}
-	}
-	loseUpTo(confirmed)
-}
-
-// lastOf returns the latest commit among some frames and another commit.
-func lastOf(frames []frame, sequence int64) int64 {
-	for _, f := range frames {
-		sequence = max(sequence, f.sequence)
-	}
-	return sequence
 }
 
 // findFrames looks at every page, since the way to the journal may be what is damaged.
@@ -304,9 +341,6 @@ func findFrames(file *io.SectionReader, journalID, after int64) (frames []frame)
 
 // adoptState copies the gathered state into Rebuilt.
 func (s *Salvage) adoptState(gathered *Snapshot) {
-	if !s.Whole {
-		s.report.Lose("some topics, groups, timers, dedup keys or application keys; all groups start again from their oldest message")
-	}
 	head := s.Gathered.head.Head
 	s.End = head.End
 	head.End, head.Indexed, head.Largest, head.NextID = 0, 0, 0, max(head.NextID, 1)
@@ -334,21 +368,24 @@ func (s *Salvage) adoptRow(gathered *Snapshot, b *Batch, head *Head, key, payloa
 		t := parseTopic(stateNumber(key, 0), payload)
 		head.NextID = max(head.NextID, t.ID+1)
 		if !s.Whole {
-			t.Floor, t.Finishes, t.OnlyTraces = 0, nil, false
+			t.Floor, t.Finishes, t.OnlyTraces = s.known.topics[t.Name].Floor, nil, false
 		}
 		t.Swept, t.Latest.From = t.Floor, t.Floor
-		if !t.Deleted {
+		if s.known.topicIDs[t.ID] {
 			b.PutTopic(t)
 		}
 	case kindSubscription:
 		sub := parseSubscription(stateNumber(key, 0), payload)
 		head.NextID = max(head.NextID, sub.ID+1)
-		if !s.Whole {
-			sub.Cursors, sub.Offsets = Cursors{}, nil
-		}
-		if sub.Retired || gathered.get(tableState, stateKey(kindTopic, sub.TopicID)) != nil {
+		switch {
+		case s.Whole && (sub.Retired || s.known.topicIDs[sub.TopicID]):
 			b.PutSubscription(sub)
-		} else {
+		case s.known.subscriptions[groupTopic{sub.Group, sub.TopicID}] != sub.ID:
+		case s.known.topicIDs[sub.TopicID]:
+			start := s.known.starts[sub.ID]
+			sub.Cursors, sub.Offsets = start.Cursors, start.Offsets
+			b.PutSubscription(sub)
+		default:
 			s.report.Lose("group %q: its position in a topic", sub.Group)
 		}
 	case kindValue:
@@ -360,8 +397,10 @@ func (s *Salvage) adoptRow(gathered *Snapshot, b *Batch, head *Head, key, payloa
 		}
 	case kindValuePiece, kindGarbage, kindRuns, kindRecheck, kindDamaged, kindRemoved, kindRemovedAhead, kindCounts:
 	default:
-		if s.Whole || key[0] == kindTick {
+		if s.Whole {
 			b.put(tableState, bytes.Clone(key), bytes.Clone(payload))
+		} else {
+			s.known.adoptRow(gathered, b, key, payload)
 		}
 	}
 }

@@ -75,6 +75,17 @@ func DeleteFirst(t *testing.T, path, bucket string) {
 	})
 }
 
+// DeleteRows deletes all state rows of a kind.
+func DeleteRows(t *testing.T, path string, kind byte) {
+	update(t, path, bolt.Options{}, func(tx *bolt.Tx) error {
+		rows := tx.Bucket([]byte("state")).Cursor()
+		for key, _ := rows.Seek([]byte{kind}); key != nil && key[0] == kind; key, _ = rows.Seek([]byte{kind}) {
+			require.NoError(t, rows.Delete())
+		}
+		return nil
+	})
+}
+
 // ChangeFirst changes one byte in the value of a bucket's first entry.
 func ChangeFirst(t *testing.T, path, bucket string) {
 	update(t, path, bolt.Options{}, func(tx *bolt.Tx) error {
