@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/mq/mq"
 	"github.com/mq/mq/internal/api"
 	"github.com/spf13/cobra"
 )
@@ -50,7 +51,12 @@ func removeDeadCommand(a *app, verb, done, short string, remove api.Route[api.Le
 				n := 0
 				for _, batch := range batches {
 					removed, err := remove.Call(a.ctx, s.Target, api.Letters{OneGroup: api.OneGroup{Group: group}, IDs: batch, All: all})
-					if err != nil && n > 0 {
+					if refusal := new(*api.Error); errors.As(err, refusal) {
+						removed.Count = (*refusal).Count
+					}
+					if errors.Is(err, mq.ErrInvalid) { // Some letters stay, and the others have been done.
+						a.Problem(err)
+					} else if err != nil && n > 0 {
 						return fmt.Errorf("%w (%s %s before)", err, count(n, "dead letter"), done)
 					} else if err != nil {
 						return err
