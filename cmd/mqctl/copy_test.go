@@ -76,17 +76,20 @@ func TestEveryListingIsSentAgainAsItWas(t *testing.T) {
 func TestBytesSurviveTheWayToAndFromAnotherProcess(t *testing.T) {
 	path, want := newPath(t), everyField("caf\xe9")
 	prepare(t, path, want, nil)
-	b := openStore(t, path)
-	server := httptest.NewServer(mqhttp.Handler(b, mqhttp.Options{AllowChanges: true, Authorize: func(*http.Request) bool { return true }}))
-	defer server.Close()
-	piping(succeed(t, "peek", server.URL, "t", "--json")).succeed(t, "send", server.URL, "copy", "--json")
-	assert.Contains(t, succeed(t, "peek", server.URL, "copy"), `a caf\xe9 z`)
-	require.NoError(t, b.Flush(t.Context()))
-	want.Topic = "copy"
-	for r, err := range b.Messages(t.Context(), "copy", mq.Earliest) {
-		require.NoError(t, err)
-		assert.Equal(t, want, r.Message)
-	}
+	copied := newPath(t)
+	withBroker(t, path, func(from *mq.Broker) {
+		withBroker(t, copied, func(to *mq.Broker) {
+			serve := func(b *mq.Broker) *httptest.Server {
+				return httptest.NewServer(mqhttp.Handler(b, mqhttp.Options{AllowChanges: true, Authorize: func(*http.Request) bool { return true }}))
+			}
+			source, target := serve(from), serve(to)
+			defer source.Close()
+			defer target.Close()
+			piping(succeed(t, "peek", source.URL, "t", "--json")).succeed(t, "send", target.URL, "t", "--json")
+			assert.Contains(t, succeed(t, "peek", target.URL, "t"), `a caf\xe9 z`)
+		})
+	})
+	assert.Equal(t, want, recordsIn(t, copied)[0].Message)
 }
 
 func TestAGivenTimeComesBeforeAListedOne(t *testing.T) {
