@@ -160,8 +160,10 @@ func (m *Member) takeInTurnLocked(now time.Time, take Take, next *step) error {
 		err := m.takeLocked(i, upTo, now, take, next)
 		if next.leased {
 			t.served(i, next.lease.lease.Returning)
-			for _, s := range m.subs {
-				s.state.Follow(&next.lease.lease)
+			for j, s := range m.subs {
+				if t.topics[i].weight == 0 && t.topics[j].weight == 0 {
+					s.state.Follow(&next.lease.lease)
+				}
 			}
 		}
 		if err != nil || next.isDecided() {
