@@ -53,6 +53,10 @@ type catalog struct {
 	damaged       map[int64]bool
 	unsavedDamage bool
 
+	// repeats has the log offsets of the messages that stand for a repeat in the commit under way.
+	// Such a message is not handed out before that commit ends, since it must see the commit's keys.
+	repeats map[int64]bool
+
 	// These belong to the writer.
 	nextID       int64
 	mustIndex    bool     // The next commit is to be a checkpoint.
@@ -66,7 +70,7 @@ type catalog struct {
 func newCatalog(sh *shared, inbox *inbox) *catalog {
 	return &catalog{
 		shared: sh, inbox: inbox, topics: map[string]*topic{}, topicsByID: map[int64]*topic{},
-		groups: map[string]map[string]*subscription{}, damaged: map[int64]bool{},
+		groups: map[string]map[string]*subscription{}, damaged: map[int64]bool{}, repeats: map[int64]bool{},
 	}
 }
 

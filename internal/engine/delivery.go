@@ -239,6 +239,7 @@ func (d *delivery) save(c *commit) {
 }
 
 func (d *delivery) publishLocked(c *commit, stored bool) {
+	clear(d.catalog.repeats)
 	for _, saved := range c.saved {
 		saved.sub.savedLocked(saved.row.Cursors, stored)
 	}

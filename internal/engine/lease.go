@@ -56,7 +56,7 @@ func (l *Lease) Topic() int { return l.topic }
 func (l *Lease) MaxBatch() int { return l.lease.MaxBatch }
 
 // StoreFirst reports whether a Flush must come before the message is handed out,
-// so that the next process knows of this attempt if it ends in a crash.
+// so that the next process knows of this attempt if it ends in a crash, or for catalog.repeats.
 func (l *Lease) StoreFirst() bool { return l.lease.StoreFirst }
 
 // Charge counts more bytes against the member's MaxInFlightBytes.

@@ -60,7 +60,7 @@ func (c *catalog) stillWaits(s *store.Snapshot, recordAt func(int64) record.Reco
 	}
 	inTopic := m.LogOffset >= tp.floor && !tp.removed(s, m.LogOffset)
 	var groups standings
-	c.locked(func() { groups = tp.standingsLocked(m, inTopic) })
+	c.locked(func() { groups, c.repeats[m.LogOffset] = tp.standingsLocked(m, inTopic), true })
 	selects := func(f Filter) bool {
 		if f.equal(Filter{}) {
 			return true

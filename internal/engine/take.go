@@ -247,6 +247,7 @@ func (m *Member) leaseLocked(topic int, admitted record.Record, now time.Time, t
 	if !next.leased {
 		return
 	}
+	l.lease.StoreFirst = l.lease.StoreFirst || m.delivery.catalog.repeats[l.lease.Offset]
 	if l.StoreFirst() {
 		s.saveLocked()
 	}

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
@@ -142,4 +143,30 @@ func TestAMessageWithTwoKeysWaitsForBoth(t *testing.T) {
 			assert.Equal(t, []string{string(running[1-firstDone].Body), "both", "last"}, r.ackReady(r.worker(opts)))
 		})
 	}
+}
+
+func TestAJobSeesTheUpdateWhoseRepeatItStandsFor(t *testing.T) {
+	inBubble(t, mq.Options{}, func(t *testing.T, r *rig) {
+		c := r.worker(mq.ConsumerOptions{})
+		r.send(edit("first"))
+		synced := make(chan struct{})
+		require.NoError(t, wrapCommits(r.Broker, func(commit func() error) error {
+			select {
+			case <-synced:
+			case <-time.After(time.Millisecond):
+			}
+			return commit()
+		}))
+		updated := make(chan error, 1)
+		go func() {
+			updated <- r.Update(t.Context(), func(tx *mq.Tx) error {
+				return errors.Join(tx.Put("page", []byte("edited")), r.p.SendTx(tx, edit("second")))
+			})
+		}()
+		synctest.Wait()
+		r.receive(c)
+		assert.Equal(t, []string{"page=edited"}, r.storedPairs(t))
+		close(synced)
+		require.NoError(t, <-updated)
+	})
 }
