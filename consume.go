@@ -48,8 +48,8 @@ func (c *Consumer) Consume(ctx context.Context, h Handler) error {
 // an error or a panic fails each. Timeout is for the whole call.
 //
 // Messages that fail together return in batches of half the size, so that one which is at
-// fault ends up alone. Only a message that fails alone, or that h itself gives a Nack,
-// becomes a dead letter. The context ends if any message of the batch is taken away.
+// fault ends up alone. Only a message that fails alone becomes a dead letter, but see
+// [Delivery.Nack]. The context ends if any message of the batch is taken away.
 //
 // A batch that is being gathered when ctx ends or Shutdown begins is still handled.
 // During an [Outage], each probe is a batch of one.

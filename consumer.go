@@ -269,7 +269,8 @@ func (c *Consumer) Receive(ctx context.Context) (*Delivery, error) {
 // by BatchWait later. A batch that cannot grow returns at once. A message that expires
 // during the wait, or that Abandon, Seek or Pause takes away, is left out.
 //
-// Messages that pass their AckTimeout in a batch return in smaller ones, as for [Consumer.ConsumeBatch].
+// Messages that get a Nack or pass their AckTimeout in a batch return in smaller ones,
+// as for [Consumer.ConsumeBatch].
 func (c *Consumer) ReceiveBatch(ctx context.Context, max int) (batch []*Delivery, err error) {
 	err = validateBatchSize(max)
 	for err == nil && len(batch) == 0 {

@@ -81,6 +81,9 @@ func (d *Delivery) Ack() error {
 // the dead letters with cause if no attempt is left. [RetryAfter], [Permanent],
 // [Snooze] and [Outage] steer that.
 //
+// A message of a batch returns in a smaller one, and has its last attempt alone. It
+// becomes a dead letter among others only by Permanent, or if MaxAttempts is 1.
+//
 // A cause that is this Broker's own ErrFull spends no attempt: the message returns
 // after a second, or up to a minute if many are waiting.
 func (d *Delivery) Nack(cause error) error {

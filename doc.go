@@ -16,7 +16,7 @@
 // consumers share them. A consumer holds a message under a lease until it answers.
 // An ack finishes the message for that group. A failure spends an attempt: the
 // message comes back after a backoff, and becomes a dead letter when no attempt is
-// left. A stuck message holds back nothing but its own OrderKey in an Ordered group.
+// left. A stuck message holds back only its own UniqueKey and, in an Ordered group, its OrderKey.
 //
 // # Steering
 //

@@ -123,6 +123,7 @@ const (
 	// OutcomeAcked follows Ack, a stored AckTx, or a handler's nil. It has no error.
 	OutcomeAcked Outcome = "acked"
 	// OutcomeFailed has spent an attempt, and a retry follows. The error is Nack's or the handler's.
+	// A failure of a whole batch that would have been the message's last spends none.
 	OutcomeFailed Outcome = "failed"
 	// OutcomeTimedOut is OutcomeFailed by AckTimeout or Timeout. The error wraps context.DeadlineExceeded.
 	OutcomeTimedOut Outcome = "timed_out"

@@ -206,8 +206,8 @@ var errShuttingDown = errs.New(ErrClosed, "the deadline of Shutdown is near")
 // it closes the broker then and returns ctx's error.
 //
 // If ctx has a deadline, handlers' contexts are cancelled for the last fifth of the time, or
-// the last 3 seconds if that is less, so that they can save their place. An error that a
-// handler returns after that spends no attempt.
+// the last 3 seconds if that is less, so that they can save their place, using
+// [context.WithoutCancel]. An error that a handler returns after that spends no attempt.
 func (b *Broker) Shutdown(ctx context.Context) error {
 	if deadline, ok := ctx.Deadline(); ok {
 		left := time.Until(deadline)

@@ -260,23 +260,22 @@ func (l *Lease) Extend(until int64) error {
 	return nil
 }
 
-// fail ends a lease. Only a message that has failed by itself is given up. One that has failed
-// among others returns in a batch of half the size, until the one at fault is alone.
+// fail ends a lease. A message is given up only if it has failed alone, or its holder has named it.
 func (s *State) fail(m *slot, f Failure, now time.Time) {
 	policy, watcher := m.holder, m.takeWatcher()
 	m.Crashes, m.Alone = 0, false // The process has outlived this attempt.
 	if f.Kind != Snooze {
 		m.Cause = f.Cause
 	}
-	shared := f.Spends() && !f.Own && m.batch > 1
-	if shared {
-		m.MaxBatch = (m.batch + 1) / 2
+	if f.Spends() {
+		m.narrowBatch(f)
 	}
+	shared := !f.Own && m.batch > 1
 	switch last := f.Kind == Permanent || f.Spends() && policy.exhausted(m.Attempts); {
 	case last && !shared:
 		s.move(m, GivenUp)
 	case last:
-		s.postponeUnspent(m, 0, now)
+		s.postponeUnspent(m, f.After, now)
 	case f.Kind == Backoff:
 		s.postpone(m, policy.backoff(m.Attempts), now)
 	case f.Kind == RetryAfter:
@@ -292,6 +291,18 @@ func (s *State) fail(m *slot, f Failure, now time.Time) {
 	}
 	if watcher != nil {
 		watcher.LeaseEnded(End{Status: m.Status, Cause: f.Cause})
+	}
+}
+
+// narrowBatch has a message that failed among others return in a batch of half the size, until
+// the one at fault is alone. A holder may name each message of a batch for the fault of one,
+// so a named message has its last attempt alone.
+func (m *slot) narrowBatch(f Failure) {
+	switch {
+	case f.Own && m.holder.exhausted(m.Attempts+1):
+		m.MaxBatch = 1
+	case m.batch > 1:
+		m.MaxBatch = (m.batch + 1) / 2
 	}
 }
 

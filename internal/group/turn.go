@@ -44,8 +44,10 @@ func (s *State) wakeStored(now int64) error {
 	return nil
 }
 
+// wakeUnsaved wakes the Waiting rows in memory, unless stored ones are due. Those go first, or
+// a page of messages that return at once would never leave room for them.
 func (s *State) wakeUnsaved(now int64) {
-	for s.returning.Len() < returningPage && s.waiting.firstDue() <= now {
+	for s.returning.Len() < returningPage && s.waiting.firstDue() <= now && s.coldDue > now {
 		s.bringBack(s.waiting.first())
 	}
 }
@@ -89,7 +91,8 @@ func (s *State) FirstInPlace() Row {
 // Returning reports whether a returning message is ready, and whether it must let another go first.
 func (s *State) Returning() (ready, waits bool) { return s.returning.Len() > 0, s.returningWaits }
 
-// Follow passes the turn as if the lease were of this State. A member calls it for its other topics.
+// Follow passes the turn as if the lease were of this State. A member calls it
+// for the topics that it reads in one log order, which are those without a weight.
 func (s *State) Follow(l *Lease) { s.returningWaits = l.Returning }
 
 // OldestDue returns how far back the ready and leased messages go: the lowest offset of those

@@ -72,3 +72,43 @@ func TestOnlyAMessageThatLapsesAloneBecomesADeadLetter(t *testing.T) {
 		assert.Equal(t, []string{"3"}, r.bodies("%DLQ%g"))
 	})
 }
+
+func TestABatchThatIsNackedOneByOneLosesOnlyItsBadMessage(t *testing.T) {
+	for _, maxAttempts := range []int{2, 3, 17} {
+		t.Run(fmt.Sprint(maxAttempts), func(t *testing.T) {
+			inBubble(t, mq.Options{}, func(t *testing.T, r *rig) {
+				r.sendMany(20, nil)
+				c := r.worker(mq.ConsumerOptions{MaxAttempts: maxAttempts})
+				ctx, cancel := context.WithTimeout(t.Context(), 24*time.Hour)
+				defer cancel()
+				badAttempts := 0
+				for batch, err := c.ReceiveBatch(ctx, 20); err == nil; batch, err = c.ReceiveBatch(ctx, 20) {
+					answer := (*mq.Delivery).Ack
+					if slices.ContainsFunc(batch, func(d *mq.Delivery) bool { return string(d.Body) == "7" }) {
+						badAttempts++
+						answer = func(d *mq.Delivery) error { return d.Nack(errors.New("the INSERT failed")) }
+					}
+					for _, d := range batch {
+						require.NoError(t, answer(d))
+					}
+				}
+				assert.Equal(t, []string{"7"}, r.bodies("%DLQ%g"))
+				assert.Equal(t, maxAttempts, badAttempts)
+			})
+		})
+	}
+}
+
+func TestABatchOnItsLastAttemptStillWaitsForRetryAfter(t *testing.T) {
+	inBubble(t, mq.Options{}, func(t *testing.T, r *rig) {
+		r.sendMany(8, nil)
+		ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+		defer cancel()
+		calls := 0
+		require.NoError(t, r.worker(mq.ConsumerOptions{MaxAttempts: 1}).ConsumeBatch(ctx, 8, func(context.Context, []*mq.Delivery) error {
+			calls++
+			return mq.RetryAfter(time.Hour, errors.New("too many requests"))
+		}))
+		assert.Equal(t, 1, calls)
+	})
+}

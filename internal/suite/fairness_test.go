@@ -106,3 +106,54 @@ func TestOldestAgeCountsOnlyWorkThatIsDue(t *testing.T) {
 		})
 	}
 }
+
+func TestATopicWithAWeightTakesTurnsByItself(t *testing.T) {
+	for _, weights := range [][]int{{1, 1}, {3, 1}, {1, 0}} {
+		t.Run(fmt.Sprint(weights), func(t *testing.T) {
+			inBubble(t, mq.Options{}, func(t *testing.T, r *rig) {
+				c := r.consumer(mq.ConsumerOptions{Group: "g", Topics: []string{"urgent", "t"}, Weights: weights})
+				r.sendText("t", "poll", "new")
+				for n, d := 0, r.receive(c); string(d.Body) != "new"; n, d = n+1, r.receive(c) {
+					require.Less(t, n, 20, "deliveries before the new message")
+					if d.Topic == "urgent" {
+						require.NoError(t, d.Ack())
+						continue
+					}
+					require.NoError(t, d.Nack(mq.Snooze(0)))
+					r.sendText("urgent", "a", "b", "c")
+				}
+			})
+		})
+	}
+}
+
+func TestAStoredRetryIsNotStarvedByManyThatReturnAtOnce(t *testing.T) {
+	const pollers = 300
+	inBubble(t, mq.Options{}, func(t *testing.T, r *rig) {
+		c := r.worker(mq.ConsumerOptions{})
+		r.sendText("t", "retry")
+		require.NoError(t, r.receive(c).Nack(mq.RetryAfter(5*time.Second, nil)))
+		r.sendMany(pollers, nil)
+		for n, d := 0, r.receive(c); string(d.Body) != "retry"; n, d = n+1, r.receive(c) {
+			require.Less(t, n, 1000+2*pollers, "deliveries before the retry")
+			time.Sleep(5 * time.Millisecond)
+			require.NoError(t, d.Nack(mq.Snooze(0)))
+		}
+	})
+}
+
+func TestReturningMessagesKeepTakingTurnsAfterARestart(t *testing.T) {
+	inBubble(t, mq.Options{}, func(t *testing.T, r *rig) {
+		r.sendText("t", "a", "b")
+		for range 2 {
+			c, turns := r.worker(mq.ConsumerOptions{}), map[string]int{}
+			for range 100 {
+				d := r.receive(c)
+				turns[string(d.Body)]++
+				require.NoError(t, d.Nack(mq.Snooze(0)))
+			}
+			assert.InDelta(t, turns["a"], turns["b"], 2)
+			r.reopen()
+		}
+	})
+}
