@@ -47,7 +47,6 @@ func TestGoClient(t *testing.T) {
 		"compression":         compression,
 		"filters":             filters,
 		"different filters":   differentFilters,
-		"TLS":                 overTLS,
 		"pull":                pull,
 		"poll":                poll,
 		"orderly":             orderly,

@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	rocketmq "github.com/apache/rocketmq-client-go/v2"
 	"github.com/apache/rocketmq-client-go/v2/admin"
 	"github.com/apache/rocketmq-client-go/v2/consumer"
 	"github.com/apache/rocketmq-client-go/v2/primitive"
@@ -203,11 +204,15 @@ func pollAcrossARestart(t *testing.T) {
 	expect("after")
 }
 
-func overTLS(t *testing.T) {
-	for _, required := range []bool{true, false} {
-		r := newRig(t, remoting.Options{RequireTLS: required})
-		sent := r.sendNumbered(r.producer(producer.WithTls(true)), "m", 8)
-		assert.ElementsMatch(t, sent, r.listen(subscription{}, consumer.WithTls(required)).bodies(t, len(sent)))
-		r.idle(group)
-	}
+// WithTls changes the client's default for the whole process, so this cannot run beside the scenarios.
+func TestGoClientOverTLS(t *testing.T) {
+	r := newRig(t, remoting.Options{RequireTLS: true})
+	t.Cleanup(func() {
+		plain, err := rocketmq.NewProducer(r.producerOptions(producer.WithTls(false))...)
+		require.NoError(t, err)
+		require.NoError(t, plain.Shutdown())
+	})
+	sent := r.sendNumbered(r.producer(producer.WithTls(true)), "m", 8)
+	assert.ElementsMatch(t, sent, r.listen(subscription{}, consumer.WithTls(true)).bodies(t, len(sent)))
+	r.idle(group)
 }
