@@ -48,6 +48,7 @@ func (m *Member) Next(ctx context.Context, take Take, lease *Lease) (record.Reco
 			if next.record != nil {
 				return next.record, nil
 			}
+		case next.again:
 		case next.fetch != nil:
 			err = next.fetch.run()
 		case next.news != nil:
@@ -62,7 +63,7 @@ func (m *Member) Next(ctx context.Context, take Take, lease *Lease) (record.Reco
 }
 
 // step is what a member is to do next, outside the mutex: deliver a lease, whose
-// record it may have to load; run a fetch; wait; or, with none of these, give up.
+// record it may have to load; run a fetch; wait; choose again; or, with none of these, give up.
 type step struct {
 	leased    bool
 	lease     *Lease
@@ -71,9 +72,10 @@ type step struct {
 	news      []<-chan struct{}
 	until     int64
 	endsBatch bool // the message whose turn it is may not join so many others
+	again     bool // a topic's new messages were not ready, so the turn may be another topic's
 }
 
-func (s *step) isDecided() bool { return s.leased || s.fetch != nil || s.endsBatch }
+func (s *step) isDecided() bool { return s.leased || s.fetch != nil || s.endsBatch || s.again }
 
 func (m *Member) nextStep(take Take, next *step) error {
 	m.delivery.mu.Lock()
@@ -204,8 +206,10 @@ func (m *Member) takeLocked(topic int, upTo int64, now time.Time, take Take, nex
 	if s.state.Paused(now) {
 		return nil
 	}
+	cursors := s.Cursors
 	admitted, err := s.admitWantedLocked(upTo, next)
-	if err != nil || next.fetch != nil {
+	next.again = next.fetch == nil && upTo != noOffset && s.Cursors != cursors && s.state.WantsNew()
+	if err != nil || next.isDecided() {
 		return err
 	}
 	next.endsBatch = !s.state.Fits(take.Others)

@@ -157,3 +157,19 @@ func TestReturningMessagesKeepTakingTurnsAfterARestart(t *testing.T) {
 		}
 	})
 }
+
+func TestMessagesBehindAKeyWinTheirTopicNoTurn(t *testing.T) {
+	inBubble(t, mq.Options{}, func(t *testing.T, r *rig) {
+		c := r.consumer(mq.ConsumerOptions{Group: "g", Topics: []string{"t", "u"}, Ordered: true})
+		keyed := mq.Message{Topic: "t", Body: []byte("keyed"), OrderKey: "k"}
+		r.sendText("u", "retry")
+		require.NoError(t, r.receive(c).Nack(mq.RetryAfter(5*time.Second, nil)))
+		r.send(keyed)
+		for n, d := 0, r.receive(c); string(d.Body) != "retry"; n, d = n+1, r.receive(c) {
+			require.Less(t, n, 10, "deliveries before the retry")
+			time.Sleep(time.Second)
+			r.send(keyed)
+			require.NoError(t, d.Nack(mq.Snooze(0)))
+		}
+	})
+}
