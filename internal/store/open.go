@@ -23,8 +23,8 @@ const (
 	checkStateUpTo = 256
 )
 
-// Open opens the store at path, or creates it. It changes nothing in one that
-// exists: an older format is upgraded in memory, and stored with the first batch.
+// Open opens the store at path, or creates it. It changes one that exists only to
+// upgrade an older format, which with ReadOnly or a full disk it does in memory.
 func Open(path string, opts Options) (*Store, error) {
 	if path == "" {
 		return nil, errs.New(errs.Invalid, "the path is empty")
@@ -52,6 +52,9 @@ func Open(path string, opts Options) (*Store, error) {
 	err = s.load()
 	if err == nil && !opts.ReadOnly {
 		err = s.reopenForWriting()
+	}
+	if err == nil && !opts.ReadOnly {
+		err = s.storeUpgrade()
 	}
 	if err != nil {
 		return nil, errors.Join(err, s.Close())
@@ -101,31 +104,22 @@ func (s *Store) load() error {
 			Corrupt("the head is missing")
 		}
 		s.head, s.view.logEnd = head, head.End
-		if version == 1 || len(s.file.stateLeaves.leaves) <= checkStateUpTo {
+		if len(s.file.stateLeaves.leaves) <= checkStateUpTo {
 			snapshot.checkRowCount(head.rows)
 		}
-		s.loadSizes(snapshot)
+		sizes, _ := snapshot.foldedSizes()
+		s.setSizes(sizes)
+		loadOldSizes(s, snapshot, version)
 		if head.journalID != 0 {
 			s.journal.id = head.journalID
 			s.journal.locate(snapshot)
 		}
 		s.replay(s.journal.read(s.file.os, s.path, head.sequence))
 	})
-	if err == nil && version < formatVersion {
-		err = s.upgrade(version)
+	if err != nil {
+		return err
 	}
-	return err
-}
-
-// loadSizes measures the rows of a file that does not say how large they are.
-func (s *Store) loadSizes(snapshot *Snapshot) {
-	sizes, found := snapshot.foldedSizes()
-	if !found {
-		sizes = snapshot.measureRows()
-		key := []byte(sizesKey)
-		s.view.overlay = s.view.overlay.with(&write{tableMeta, key, seal(tableMeta, key, sizes.encode())}, new(owner))
-	}
-	s.setSizes(sizes)
+	return s.upgrade(version)
 }
 
 // replay puts frames into the overlay.

@@ -18,6 +18,7 @@ type write struct {
 // root stays as it was. A nil node is an empty overlay.
 type node struct {
 	write
+	derived     bool // No fold needs to store it: see upgrade.go.
 	priority    uint32
 	owner       *owner
 	left, right *node
@@ -45,7 +46,7 @@ func (n *node) with(w *write, by *owner) *node {
 	}
 	switch order := n.compare(w.table, w.key); {
 	case order == 0:
-		n.value = w.value
+		n.value, n.derived = w.value, false
 	case order > 0:
 		n.left = n.left.with(w, by)
 		if top := n.left; top.priority > n.priority {
@@ -103,6 +104,49 @@ func (n *node) each(visit func(*write)) {
 		n.left.each(visit)
 		visit(&n.write)
 	}
+}
+
+// eachToFold is each without the derived rows.
+func (n *node) eachToFold(visit func(*write)) {
+	for ; n != nil; n = n.right {
+		n.left.eachToFold(visit)
+		if !n.derived {
+			visit(&n.write)
+		}
+	}
+}
+
+// derivedOnly returns what a fold leaves of an overlay.
+func (n *node) derivedOnly() *node {
+	if n == nil {
+		return nil
+	}
+	left, right := n.left.derivedOnly(), n.right.derivedOnly()
+	if !n.derived {
+		return join(left, right)
+	}
+	return n.between(left, right)
+}
+
+// join returns one overlay of two, of which left has the lower keys.
+func join(left, right *node) *node {
+	switch {
+	case left == nil || right == nil:
+		return cmp.Or(left, right)
+	case left.priority > right.priority:
+		return left.between(left.left, join(left.right, right))
+	}
+	return right.between(join(left, right.left), right.right)
+}
+
+// between returns the node with some children, as a copy unless they are its own.
+func (n *node) between(left, right *node) *node {
+	if left == n.left && right == n.right {
+		return n
+	}
+	copied := *n
+	copied.left, copied.right = left, right
+	return &copied
 }
 
 // overlaySize adds up writes. One that replaces another counts again.

@@ -50,7 +50,8 @@ type SalvageReporter interface {
 func BeginSalvage(from, to string, report SalvageReporter) (*Salvage, error) {
 	s := &Salvage{report: report, known: newKnown()}
 	var err error
-	s.gathered, err = newScratch(to, true, func(*update) {})
+	// A file that has lost its version counts as the oldest, since an upgrade may be repeated.
+	s.gathered, err = newScratch(to, true, func(u *update) { u.putMeta(formatKey, ints(1)) })
 	if err != nil {
 		return nil, err
 	}
@@ -130,8 +131,9 @@ func (s *Salvage) gather(path string) error {
 	}
 	var head storedHead
 	var headKnown bool
+	var version int64
 	err = newStore(s.gathered.file, Options{ReadOnly: true}).Read(func(gathered *Snapshot) {
-		gathered.formatVersion(path)
+		version = gathered.formatVersion(path)
 		head, headKnown = gathered.storedHead()
 		s.Whole = headKnown && head.rows == gathered.foldedRows()
 		if sizes, found := gathered.foldedSizes(); s.Whole || found && sizes[kindWait] == gathered.measureRows()[kindWait] {
@@ -146,6 +148,11 @@ func (s *Salvage) gather(path string) error {
 	}
 	if err := s.gatherJournal(io.NewSectionReader(file, 0, info.Size()), head, headKnown); err != nil {
 		return err
+	}
+	if s.Whole { // Otherwise no row that an upgrade changes is kept.
+		if err := s.Gathered.upgrade(version); err != nil {
+			return err
+		}
 	}
 	err = s.Gathered.Read(func(gathered *Snapshot) {
 		if s.Gathered.head.NextID == 0 && gathered.ChunkAt(0) == nil {

@@ -15,7 +15,7 @@
 // These hold throughout:
 //
 //   - bbolt's buckets and the journal's frames together are all that was confirmed.
-//   - The overlay is exactly those frames, so Open can build it again.
+//   - The overlay is exactly those frames and what an upgrade derives, so Open can build it again.
 //   - Each commit has the next sequence number, and a fold stores its own.
 //   - No byte of a frame is written again until it has been folded.
 //   - The mark names a commit that is on disk, and trails the last by under a second.
@@ -70,6 +70,7 @@ type view struct {
 	overlay *node
 	txID    int   // The overlay lies over this bbolt transaction, and any later one includes it.
 	logEnd  int64 // bbolt has no record from this offset on.
+	left    *node // The fold under way leaves this of the overlay.
 }
 
 // Path returns the file's absolute name as of Open.
@@ -99,7 +100,7 @@ func (s *Store) Snapshot() (*Snapshot, error) {
 	}
 	snapshot := &Snapshot{file: s.file, tx: tx, overlay: s.view.overlay, logEnd: s.view.logEnd}
 	if tx.ID() != s.view.txID { // A fold has landed, and has yet to say so.
-		snapshot.overlay, snapshot.logEnd = nil, never
+		snapshot.overlay, snapshot.logEnd = s.view.left, never
 	}
 	return snapshot, nil
 }
@@ -164,7 +165,7 @@ func (s *Store) appendFrame(b *Batch, head Head) error {
 	s.head = stored
 	s.unfolded.add(b.size)
 	b.keepChunks()
-	s.publish(view{b.overlay, s.view.txID, s.view.logEnd})
+	s.publish(view{overlay: b.overlay, txID: s.view.txID, logEnd: s.view.logEnd})
 	s.marker.confirm(s.file.os, s.view.txID, stored.sequence)
 	return nil
 }
@@ -182,6 +183,9 @@ func (s *Store) fold(b *Batch, head Head) error {
 	if s.hooks.JournalFull != nil && s.isFullFor(b) {
 		s.hooks.JournalFull()
 	}
+	folding := s.view
+	folding.left = b.overlay.derivedOnly()
+	s.publish(folding)
 	next, sizes := s.journal, maps.Clone(s.sizes)
 	err := s.file.update(s.bound()-growth-(journalSize-s.journal.size), func(u *update) {
 		u.pieceSize, u.copies, u.sizes = pieceSize, s.copies, sizes
@@ -198,7 +202,7 @@ func (s *Store) fold(b *Batch, head Head) error {
 	}
 	s.head, s.unfolded = stored, overlaySize{}
 	s.setSizes(sizes)
-	s.publish(view{txID: s.view.txID + 1, logEnd: head.End})
+	s.publish(view{overlay: folding.left, txID: s.view.txID + 1, logEnd: head.End})
 	s.marker.confirm(s.file.os, s.view.txID, stored.sequence)
 	// bbolt falls back to the commit before if its newest meta page is damaged.
 	// Frames go only where that one would look too, so that their loss shows.

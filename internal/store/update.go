@@ -109,7 +109,7 @@ func (u *update) applyOverlay(overlay *node, p *packer, logEnd, indexed int64) (
 		}
 		run, runSize = run[:0], 0
 	}
-	overlay.each(func(w *write) {
+	overlay.eachToFold(func(w *write) {
 		if w.table != tableLog {
 			rows += u.set(w)
 			return

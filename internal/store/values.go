@@ -126,17 +126,3 @@ func (s *Snapshot) Values(from string, n int) iter.Seq2[string, []byte] {
 		}
 	}
 }
-
-// cutLastValues stores again the values of format version 1 that may share a leaf
-// with the engine's rows. A leaf that is larger than a page has at most four keys.
-func (b *Batch) cutLastValues() {
-	var last [][]byte
-	for key := range b.scan(tableState, []byte{kindValue}, 1) {
-		last = append(last[max(len(last)-3, 0):], key)
-	}
-	for _, key := range last {
-		if value := b.get(tableState, key); len(value) > valuePieceSize {
-			b.SetValue(string(key[1:]), value)
-		}
-	}
-}

@@ -28,8 +28,8 @@ type tally struct {
 	halves          int64
 }
 
-// tally counts all rows and waits. It calls active for each row that is neither Waiting nor Parked.
-func (s *Snapshot) tally(active func(id int64, row group.Row)) tally {
+// tally counts all rows and waits.
+func (s *Snapshot) tally() tally {
 	t := tally{waiting: map[int64]int{}, parked: map[int64]int{}, delayed: map[int64]int64{}}
 	for key, payload := range s.scan(tableState, stateKey(kindRow), 1) {
 		switch id, row := stateNumber(key, 0), parseRow(stateNumber(key, 1), payload); row.Status {
@@ -38,7 +38,6 @@ func (s *Snapshot) tally(active func(id int64, row group.Row)) tally {
 		case group.Parked:
 			t.parked[id]++
 		default:
-			active(id, row)
 		}
 	}
 	for w := range s.WaitsFrom(0) {
@@ -51,19 +50,13 @@ func (s *Snapshot) tally(active func(id int64, row group.Row)) tally {
 	return t
 }
 
-// Recount works out from the rows all that format version 1 did not store, and
-// returns the head with its part of that.
+// Recount works out from the rows all the counts that are stored beside them, and
+// returns the head with its part of those.
 func (b *Batch) Recount(head Head) Head {
-	t := b.tally(func(id int64, row group.Row) { b.putIfChanged(tableState, stateKey(kindDue, id, 0, row.Offset), nil) })
+	t := b.tally()
 	for s := range b.Subscriptions() {
-		b.linkBackwards(s.ID)
 		s.Waiting, s.Parked = t.waiting[s.ID], t.parked[s.ID]
 		b.PutSubscription(s)
-	}
-	for w := range b.WaitsFrom(0) {
-		if !w.IsHalf() {
-			b.putIfChanged(tableState, w.scheduledKey(), nil)
-		}
 	}
 	for topic := range b.Topics() {
 		old := b.Counts(topic.ID)
@@ -75,20 +68,6 @@ func (b *Batch) Recount(head Head) Head {
 	}
 	head.OpenHalves, head.Orphans = t.halves, t.halves > 0 || len(t.delayed) > 0
 	return head
-}
-
-// linkBackwards gives each parked row of a subscription its Previous in the line of its order key.
-func (b *Batch) linkBackwards(id int64) {
-	for row := range b.Rows(id, 0) {
-		link := row.Lines[group.OrderLine]
-		if link.Key == 0 || link.Next == group.None {
-			continue
-		}
-		if next := b.Row(id, link.Next); next.Status == group.Parked {
-			next.Lines[group.OrderLine].Previous = row.Offset
-			b.PutRow(id, next)
-		}
-	}
 }
 
 // Audit checks what can only be checked at one moment: the page tree, the journal and the counts.
@@ -144,7 +123,7 @@ func (a *Audit) Run(more func(*Snapshot)) error {
 		if sizes, _ := s.foldedSizes(); !bytes.Equal(sizes.encode(), s.measureRows().encode()) {
 			Corrupt("the rows of the state bucket have other sizes than have been counted")
 		}
-		t := s.tally(func(int64, group.Row) {})
+		t := s.tally()
 		for sub := range s.Subscriptions() {
 			if sub.Waiting != t.waiting[sub.ID] || sub.Parked != t.parked[sub.ID] {
 				Corrupt("group %q has other rows than it has counted", sub.Group)

@@ -275,6 +275,27 @@ func TestFullFileSystem(t *testing.T) {
 	}
 }
 
+func TestVersion1OnAFullDiskOpensAndDrains(t *testing.T) {
+	skipIfShort(t)
+	if !inOwnMountNamespace(t) {
+		return
+	}
+	count := scaled(30_000, 60_000)
+	old := version1WithDelays(t, count)
+	for _, kind := range []string{"tmpfs", "ext4"}[:scaled(1, 2)] {
+		t.Run(kind, func(t *testing.T) {
+			d := newSmallDisk(t, kind, 48<<20)
+			file, err := os.Create(filepath.Join(d.dir, "queue.db"))
+			require.NoError(t, err)
+			_, err = file.Write(old)
+			const keptAhead = 2 << 20 // The release of version 1 refused sends to keep this.
+			require.NoError(t, errors.Join(err, unix.Fallocate(int(file.Fd()), unix.FALLOC_FL_KEEP_SIZE, int64(len(old)), keptAhead), file.Close()))
+			d.fill()
+			synctest.Test(t, func(t *testing.T) { d.rig(t, mq.Options{}).drainUpgraded(count) })
+		})
+	}
+}
+
 func TestPowerCuts(t *testing.T) {
 	if !inOwnMountNamespace(t) {
 		return

@@ -3,9 +3,12 @@ package suite_test
 import (
 	"bytes"
 	"compress/gzip"
+	"errors"
 	"fmt"
 	"io"
 	"math/rand/v2"
+	"path/filepath"
+	"syscall"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -14,6 +17,7 @@ import (
 
 	"github.com/mq/mq"
 	"github.com/mq/mq/internal/store/storetest"
+	"github.com/mq/mq/internal/testhook"
 )
 
 const currentFormat = 3
@@ -118,7 +122,7 @@ func TestWorkThatWaitsInVersion1CanBeSteered(t *testing.T) {
 	})
 }
 
-func TestUpgradeIsOneCommitThatMayBeTorn(t *testing.T) {
+func TestEachCommitOfAnUpgradeMayBeTorn(t *testing.T) {
 	t.Parallel()
 	for version := 1; version < currentFormat; version++ {
 		requireUpgradeMayBeTorn(t, version)
@@ -149,5 +153,109 @@ func requireUpgradeMayBeTorn(t *testing.T, version int) {
 			}
 		}
 		require.Positive(t, commits)
+	})
+}
+
+func ownID(n int) string { return fmt.Sprint("own-id-", n) }
+
+// version1WithDelays returns a file whose topic "later" has delays that end an hour
+// after a bubble starts. Every other one has an id of its own, and so needs a name.
+func version1WithDelays(t *testing.T, count int) (file []byte) {
+	synctest.Test(t, func(t *testing.T) {
+		r := &rig{t: t, path: filepath.Join(t.TempDir(), "queue.db"), opts: mq.Options{UnsafeNoSync: true}}
+		r.open()
+		r.consumer(mq.ConsumerOptions{Group: "g", Topic: "later"})
+		for from := 0; from < count; from += 500 {
+			entries := make([]mq.Entry, min(500, count-from))
+			for i := range entries {
+				entries[i] = mq.Entry{RawRecord: mq.RawRecord{Topic: "later", Body: []byte("body")}, DeliverAt: time.Now().Add(time.Hour)}
+				if i%2 == 0 {
+					entries[i].SetProperty("UNIQ_KEY", ownID(from+i))
+				}
+			}
+			_, err := r.Log().Append(t.Context(), entries...)
+			require.NoError(t, err)
+		}
+		require.NoError(t, r.Close())
+		file = storetest.AsVersion1(t, r.path)
+	})
+	return file
+}
+
+// drainUpgraded steers and drains a store of version1WithDelays, and reopens it on the way.
+func (r *rig) drainUpgraded(count int) {
+	ctx := r.t.Context()
+	for n := range 2 {
+		require.Len(r.t, collect(r.t, r.Scheduled(ctx, "later")), count)
+		require.NoError(r.t, r.Cancel(ctx, "later", ownID(2*n)))
+		count--
+		require.NoError(r.t, r.Verify(ctx))
+		r.reopen()
+	}
+	c, acked := r.consumer(mq.ConsumerOptions{Group: "g", Topic: "later"}), 0
+	time.Sleep(time.Hour)
+	for rounds := 0; acked < count && rounds < 100; rounds++ {
+		acked += len(r.ackAll(c))
+		time.Sleep(2 * time.Second)
+	}
+	require.Equal(r.t, count, acked)
+	r.reopen()
+	require.Empty(r.t, collect(r.t, r.Scheduled(ctx, "later")))
+	require.NoError(r.t, r.Verify(ctx))
+}
+
+func TestUpgradeAddsNoRowsPastMaxBytes(t *testing.T) {
+	t.Parallel()
+	const count = 4000
+	old := version1WithDelays(t, count)
+	synctest.Test(t, func(t *testing.T) {
+		r := &rig{t: t, path: storeOf(t, old), opts: mq.Options{UnsafeNoSync: true, MaxBytes: int64(len(old))}}
+		r.open()
+		defer func() { require.NoError(t, r.Close()) }()
+		require.LessOrEqual(t, len(contentsOf(t, r.path)), len(old)+256<<10)
+		require.NoError(t, r.Compact(t.Context()))
+		rescued, lost := salvaged(t, r.fileImage())
+		require.Empty(t, lost)
+		require.Len(t, collect(t, rescued.Scheduled(t.Context(), "later")), count)
+		r.drainUpgraded(count)
+	})
+}
+
+func TestUpgradeMayStopAfterAnyStep(t *testing.T) {
+	t.Parallel()
+	const count = 6000
+	old := version1WithDelays(t, count)
+	for steps, stopped := 0, true; stopped; steps++ {
+		synctest.Test(t, func(t *testing.T) {
+			path, err := filepath.EvalSymlinks(storeOf(t, old))
+			require.NoError(t, err)
+			commits := 0
+			detach := testhook.Attach(path, testhook.Disk{Commit: func(_ bool, commit func() error) error {
+				commits++
+				if commits > steps {
+					return syscall.EIO
+				}
+				return commit()
+			}})
+			r := &rig{t: t, path: path, opts: mq.Options{UnsafeNoSync: true, Logger: silentLogger}}
+			b, err := mq.Open(path, r.opts)
+			detach()
+			stopped = err != nil
+			if !stopped {
+				require.Greater(t, steps, 3, "the upgrade must take several steps")
+				_ = b.Close() // Its commits fail too.
+			}
+			r.open()
+			require.Len(t, collect(t, r.Scheduled(t.Context(), "later")), count)
+			require.NoError(t, errors.Join(r.Cancel(t.Context(), "later", ownID(count-2)), r.Verify(t.Context()), r.Close()))
+		})
+	}
+}
+
+func TestSalvageOfVersion1NamesItsDelays(t *testing.T) {
+	old := version1WithDelays(t, 10)
+	inBubble(t, mq.Options{}, func(t *testing.T, r *rig) {
+		require.Empty(t, r.salvageInPlace(t, old))
+		r.drainUpgraded(10)
 	})
 }

@@ -6,6 +6,7 @@ import (
 	"bytes"
 	"cmp"
 	"encoding/binary"
+	"errors"
 	"hash/crc32"
 	"os"
 	"slices"
@@ -44,11 +45,48 @@ func WriteNewerFile(t *testing.T, path string) {
 	s, err := store.Open(path, store.Options{NoSync: true})
 	require.NoError(t, err)
 	require.NoError(t, s.Close())
-	payload := binary.AppendVarint(nil, FormatVersion(t, path)+1)
-	sum := crc32.Checksum(append(bytes.Clone(formatKey), payload...), crc32.MakeTable(crc32.Castagnoli))
+	version := FormatVersion(t, path) + 1
+	update(t, path, bolt.Options{}, func(tx *bolt.Tx) error { return putMeta(tx, formatKey, version) })
+}
+
+func putMeta(tx *bolt.Tx, key []byte, numbers ...int64) error {
+	var payload []byte
+	for _, n := range numbers {
+		payload = binary.AppendVarint(payload, n)
+	}
+	sum := crc32.Checksum(append(bytes.Clone(key), payload...), crc32.MakeTable(crc32.Castagnoli))
+	return tx.Bucket([]byte("meta")).Put(key, binary.BigEndian.AppendUint32(payload, sum))
+}
+
+// AsVersion1 returns a copy of a closed store of delays, without free pages, and
+// without the rows and numbers that format version 1 lacks for those.
+func AsVersion1(t *testing.T, path string) []byte {
+	for _, kind := range []byte("cns") {
+		DeleteRows(t, path, kind)
+	}
 	update(t, path, bolt.Options{}, func(tx *bolt.Tx) error {
-		return tx.Bucket([]byte("meta")).Put(formatKey, binary.BigEndian.AppendUint32(payload, sum))
+		const fieldsInVersion1, rowsAt = 8, 2
+		meta, head := tx.Bucket([]byte("meta")), make([]int64, fieldsInVersion1)
+		stored := bytes.NewReader(meta.Get([]byte("head")))
+		for i := range head {
+			head[i], _ = binary.ReadVarint(stored)
+		}
+		head[rowsAt] = int64(tx.Bucket([]byte("state")).Stats().KeyN)
+		_ = tx.DeleteBucket([]byte("journal")) // There may be none.
+		return errors.Join(meta.Delete([]byte("sizes")), putMeta(tx, []byte("head"), head...), putMeta(tx, formatKey, 1))
 	})
+	from, err := bolt.Open(path, 0o600, &bolt.Options{ReadOnly: true})
+	require.NoError(t, err)
+	to, err := bolt.Open(path+".v1", 0o600, &bolt.Options{NoSync: true, PageSize: pageSize})
+	require.NoError(t, err)
+	require.NoError(t, bolt.Compact(to, from, 0))
+	var file bytes.Buffer
+	require.NoError(t, to.View(func(tx *bolt.Tx) error {
+		_, err := tx.WriteTo(&file)
+		return err
+	}))
+	require.NoError(t, errors.Join(from.Close(), to.Close()))
+	return file.Bytes()
 }
 
 // FormatVersion returns the version that a closed store states, as every release reads it.
@@ -78,9 +116,13 @@ func DeleteFirst(t *testing.T, path, bucket string) {
 // DeleteRows deletes all state rows of a kind.
 func DeleteRows(t *testing.T, path string, kind byte) {
 	update(t, path, bolt.Options{}, func(tx *bolt.Tx) error {
+		var keys [][]byte
 		rows := tx.Bucket([]byte("state")).Cursor()
-		for key, _ := rows.Seek([]byte{kind}); key != nil && key[0] == kind; key, _ = rows.Seek([]byte{kind}) {
-			require.NoError(t, rows.Delete())
+		for key, _ := rows.Seek([]byte{kind}); key != nil && key[0] == kind; key, _ = rows.Next() {
+			keys = append(keys, key)
+		}
+		for _, key := range keys {
+			require.NoError(t, rows.Bucket().Delete(key))
 		}
 		return nil
 	})
