@@ -3,6 +3,7 @@
 // bbolt believes its file: a page cycle makes it recurse for ever, a bad size makes it allocate
 // or free whatever is claimed, and a bad branch key makes it miss entries in silence. [Check] and
 // [Guard] find such damage before bbolt meets it; [Walk] and [Orphans] save what is left.
+// Only [WriteMargin] and [RewriteMeta] write, and they change nothing that bbolt reads.
 //
 // Files must come from bbolt 1.5, with 4096-byte pages and a synced freelist. Only structure is
 // checked: the bytes of a value need a checksum of their own.

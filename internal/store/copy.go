@@ -9,6 +9,7 @@ import (
 	"os"
 	"runtime"
 	"slices"
+	"time"
 
 	"github.com/mq/mq/internal/errs"
 	"github.com/mq/mq/internal/record"
@@ -260,22 +261,42 @@ func (c *Copy) Replace() error {
 // replaceClosed is for Windows, which renames no open file.
 func (c *Copy) replaceClosed() error {
 	s, old := c.from, c.from.file
+	txID := old.space.txID
 	err := errors.Join(c.to.closeOnce(), old.close())
 	if err == nil {
 		err = os.Rename(c.to.path, s.path)
 	}
-	reopened, failed := openFile(s.path, false, s.opts.NoSync)
+	if err == nil {
+		txID = c.to.space.txID
+	}
+	reopened, failed := reopenUnchanged(s.path, s.opts.NoSync, txID)
 	if failed != nil {
 		s.closed = true
 		return errs.New(errs.Failed, "%w", failed)
 	}
 	if err != nil {
 		reopened.guarded = old.guarded // The first pass has checked the state.
+		reopened.maxSize = old.maxSize
 		s.file = reopened
 		return err
 	}
 	c.adopt(reopened)
 	return nil
+}
+
+// reopenUnchanged takes back a file whose lock was given up. It waits for a reader that
+// has come in meanwhile, and refuses a file that has had another transaction.
+func reopenUnchanged(path string, noSync bool, txID int) (*file, error) {
+	const patience = 30 * time.Second
+	start := time.Now()
+	f, err := openFile(path, false, noSync)
+	for errors.Is(err, errs.Locked) && time.Since(start) < patience { // Each try waits a little.
+		f, err = openFile(path, false, noSync)
+	}
+	if err == nil && f.space.txID != txID {
+		return nil, errors.Join(replacedError(path), f.close())
+	}
+	return f, err
 }
 
 func (c *Copy) adopt(fresh *file) {

@@ -20,6 +20,12 @@ import (
 
 const lockTimeout = 100 * time.Millisecond
 
+var errReplaced = errors.New("changed or replaced by another Broker or process")
+
+func replacedError(path string) error {
+	return errs.New(errs.Locked, "%s was %w while it was being opened", path, errReplaced)
+}
+
 // file is a bbolt database that this process has open.
 type file struct {
 	path   string
@@ -40,8 +46,9 @@ type file struct {
 	auditOverdue    atomic.Bool
 
 	// These belong to the writing goroutine.
-	space   space
-	maxSize int64 // Tests may set it, to lower the ceiling.
+	space    space
+	unsynced bool  // The newest meta page may not be on disk.
+	maxSize  int64 // Tests may set it, to lower the ceiling.
 }
 
 // openFile opens a bbolt file, and creates it if there is none.
@@ -56,6 +63,11 @@ func openFile(path string, readOnly, noSync bool) (*file, error) {
 		ReadOnly: readOnly, NoSync: noSync, NoGrowSync: noSync, Timeout: lockTimeout,
 		PageSize: pageSize, FreelistType: bolt.FreelistArrayType,
 		OpenFile: func(name string, flag int, mode os.FileMode) (_ *os.File, err error) {
+			// On OpenBSD bbolt syncs only its map, which need not cover its writes, and a sync
+			// after the commit would let the meta page overtake the others.
+			if runtime.GOOS == "openbsd" && !noSync {
+				flag |= os.O_SYNC
+			}
 			f.os, f.lock, err = openOnce(name, flag, mode)
 			return f.os, err
 		},
@@ -77,7 +89,7 @@ func openFile(path string, readOnly, noSync bool) (*file, error) {
 	}
 	// Compact may have replaced the file while we waited for its lock.
 	if !f.isAt(path) {
-		return nil, errors.Join(errs.New(errs.Locked, "%s was replaced by another Broker or process", path), f.close())
+		return nil, errors.Join(replacedError(path), f.close())
 	}
 	f.measure()
 	return f, nil

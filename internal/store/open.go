@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 
+	"github.com/mq/mq/internal/boltfile"
 	"github.com/mq/mq/internal/errs"
 	"github.com/mq/mq/internal/testhook"
 )
@@ -39,6 +40,14 @@ func Open(path string, opts Options) (*Store, error) {
 	if err != nil {
 		return nil, fmt.Errorf("mq: %w", err)
 	}
+	s, err := openExisting(path, opts)
+	if errors.Is(err, errReplaced) { // overlayfs may give a file a new identity when it is first opened for writing.
+		return openExisting(path, opts)
+	}
+	return s, err
+}
+
+func openExisting(path string, opts Options) (*Store, error) {
 	// bbolt trusts its freelist, which only a writable open loads, so the checks come before that.
 	f, err := openFile(path, true, opts.NoSync)
 	if err != nil {
@@ -147,20 +156,39 @@ func (s *Store) reopenForWriting() error {
 	}
 	s.file, s.closed = f, false
 	if f.space.txID != s.view.txID || !os.SameFile(f.lock.info, checked.lock.info) {
-		return errs.New(errs.Locked, "%s was changed by another Broker or process while it was being opened", s.path)
+		return replacedError(s.path)
 	}
 	commit, err := f.latestVersion()
 	f.guarded, f.stateLeaves, f.maxSize = checked.guarded, checked.stateLeaves, s.hooks.MaxFile
 	f.stateLeaves.commit = commit
 	removeScratch(s.path)
-	if err != nil || s.opts.NoSync {
+	if err != nil {
 		return err
 	}
-	// A kill may have left the newest meta page unsynced. The next commit writes over
-	// pages that the one before it needs, so a power cut would leave neither whole.
-	if err := syncData(f.os); err != nil {
+	f.unsynced = !s.opts.NoSync
+	// A full disk must not keep the store shut. The first fold tries again.
+	if err := s.syncLastRun(); err != nil && !isDiskFull(err) {
 		return fmt.Errorf("mq: syncing %s: %w", s.path, err)
 	}
+	return nil
+}
+
+// syncLastRun makes durable what an earlier process may have left in the system's cache.
+// The next fold writes over pages that the older meta page needs, so without the
+// newer one on disk a power cut would leave neither whole.
+func (s *Store) syncLastRun() error {
+	f := s.file
+	if !f.unsynced {
+		return nil
+	}
+	// Linux takes a page whose write has failed for written, and no sync would try it again.
+	if err := boltfile.RewriteMeta(f.os, f.space.txID); err != nil {
+		return err
+	}
+	if err := syncData(f.os); err != nil {
+		return err
+	}
+	f.unsynced = false
 	s.synced()
 	return nil
 }

@@ -3,6 +3,7 @@ package store
 import (
 	"errors"
 	"os"
+	"runtime"
 
 	"golang.org/x/sys/unix"
 )
@@ -19,6 +20,9 @@ func syncData(file *os.File) error {
 // does not ask for the file's times: the kernel would then keep them exactly, and
 // each commit would have to change the inode.
 func sizeAndLink(file *os.File) (size int64, linked bool, err error) {
+	if runtime.GOOS == "android" { // Versions 8 to 10 kill a process that calls statx.
+		return statSizeAndLink(file)
+	}
 	var stat unix.Statx_t
 	if unix.Statx(int(file.Fd()), "", unix.AT_EMPTY_PATH, unix.STATX_SIZE|unix.STATX_NLINK, &stat) != nil {
 		return statSizeAndLink(file) // Old kernels and some sandboxes have no statx.

@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"runtime"
 	"strings"
+	"syscall"
 
 	"github.com/mq/mq/internal/errs"
 )
@@ -160,5 +161,9 @@ func syncDirectory(path string) error {
 	if err != nil {
 		return fmt.Errorf("mq: %w", err)
 	}
-	return errors.Join(dir.Sync(), dir.Close())
+	err = dir.Sync()
+	if errors.Is(err, syscall.EINVAL) { // Some network and FUSE file systems cannot sync a directory.
+		err = nil
+	}
+	return errors.Join(err, dir.Close())
 }

@@ -174,6 +174,9 @@ func (s *Store) appendFrame(b *Batch, head Head) error {
 func (s *Store) fold(b *Batch, head Head) error {
 	stored := s.head
 	stored.Head, stored.sequence = head, s.head.sequence+1
+	if err := s.syncLastRun(); err != nil {
+		return s.commitError(err, false)
+	}
 	s.marker.flush()
 	growth := s.mostGrowth(b.size)
 	s.releaseFreedPages(growth)

@@ -296,6 +296,26 @@ func TestVersion1OnAFullDiskOpensAndDrains(t *testing.T) {
 	}
 }
 
+// The first open for writing copies such a file up, and its other name stays behind.
+func TestAHardLinkedStoreInALowerLayerOpens(t *testing.T) {
+	if !inOwnMountNamespace(t) {
+		return
+	}
+	t.Run("overlayfs", func(t *testing.T) {
+		image, merged := newRig(t), t.TempDir()
+		image.sendText("orders", "in the image")
+		require.NoError(t, errors.Join(image.Close(), os.Link(image.path, image.path+".twin")))
+		layers := fmt.Sprintf("lowerdir=%s,upperdir=%s,workdir=%s,index=off", filepath.Dir(image.path), t.TempDir(), t.TempDir())
+		if err := unix.Mount("overlay", merged, "overlay", 0, layers); err != nil {
+			t.Skip("cannot mount overlayfs:", err)
+		}
+		t.Cleanup(func() { require.NoError(t, unix.Unmount(merged, unix.MNT_DETACH)) })
+		r := (&smallDisk{dir: merged}).rig(t, mq.Options{})
+		r.sendText("orders", "added")
+		require.Equal(t, []string{"in the image", "added"}, r.bodies("orders"))
+	})
+}
+
 func TestPowerCuts(t *testing.T) {
 	if !inOwnMountNamespace(t) {
 		return

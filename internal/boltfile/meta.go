@@ -36,6 +36,16 @@ func WriteMargin(f File, txid int, note []byte) error {
 	return err
 }
 
+// RewriteMeta writes a transaction's meta page again as it is, so that the next sync takes it to the disk.
+func RewriteMeta(f File, txid int) error {
+	page := make([]byte, pageSize)
+	if _, err := f.ReadAt(page, metaAt(uint64(txid))); err != nil {
+		return err
+	}
+	_, err := f.WriteAt(page, metaAt(uint64(txid)))
+	return err
+}
+
 // Margins returns the first n bytes of the margin of each meta page that the file
 // still has, valid or not. They need a checksum of their own.
 func Margins(r io.ReaderAt, n int64) (margins [][]byte, err error) {
