@@ -214,7 +214,7 @@ func TestSalvageKeepsProgressAndDeletionsFromBeforeADamagedFrame(t *testing.T) {
 		r.sendText("anew", "unrelated", "new")
 		r.sendText("jobs", "waiting")
 
-		r.salvageInPlace(t, damageFrameOf(t, r.fileImage(), "unrelated"))
+		require.NotEmpty(t, r.salvageInPlace(t, damageFrameOf(t, r.fileImage(), "unrelated")))
 		require.Equal(t, []string{"failed", "acked behind it", "waiting"}, r.ackReady(r.consumer(options)))
 		require.Equal(t, []string{"new"}, r.bodies("anew"))
 		_, err := r.Log().Queues("deleted")
