@@ -10,6 +10,7 @@ import (
 
 	"github.com/mq/mq/internal/attach"
 	"github.com/mq/mq/internal/engine"
+	"github.com/mq/mq/internal/engine/delivery"
 	"github.com/mq/mq/internal/errs"
 	"github.com/mq/mq/internal/record"
 )
@@ -17,8 +18,8 @@ import (
 func init() {
 	attach.To = func(broker io.Closer) attach.Broker {
 		b := broker.(*Broker)
-		about := attach.Broker{Path: b.engine.Reader().Path(), ReadOnly: b.opts.ReadOnly, Logger: b.opts.Logger, Closers: &b.closers}
-		about.CountSeek = b.engine.CountSeek
+		about := attach.Broker{Path: b.engine.Path(), ReadOnly: b.opts.ReadOnly, Logger: b.opts.Logger, Closers: &b.closers}
+		about.CountSeek = b.engine.Groups().CountSeek
 		if b.opts.MaxBytes < math.MaxInt64 {
 			about.MaxBytes = b.opts.MaxBytes
 		}
@@ -26,7 +27,7 @@ func init() {
 	}
 	attach.HasReady = func(ctx context.Context, consumer io.Closer) (bool, error) {
 		var lease engine.Lease
-		stored, err := consumer.(*Consumer).member.Next(ctx, engine.Take{ForBatch: true, NoTimeout: true}, &lease)
+		stored, err := consumer.(*Consumer).member.Next(ctx, delivery.Take{ForBatch: true, NoTimeout: true}, &lease)
 		if stored != nil {
 			_ = lease.Release() // It fails only if the lease has ended already.
 		}
@@ -68,8 +69,12 @@ func (b *Broker) TopicOptions(ctx context.Context, name string) (TopicOptions, e
 	if err := ctx.Err(); err != nil {
 		return TopicOptions{}, err
 	}
-	queues, maxAge, err := b.engine.TopicOptions(name)
-	return TopicOptions{Queues: queues, MaxAge: maxAge}, err
+	topic, err := b.engine.Log().Find(name, 0)
+	if err != nil {
+		return TopicOptions{}, err
+	}
+	state := topic.State()
+	return TopicOptions{Queues: len(state.QueueEnds), MaxAge: state.MaxAge}, nil
 }
 
 // DeleteTopic deletes a topic with its messages, consumed or not, those still
@@ -95,12 +100,12 @@ func (b *Broker) Seek(ctx context.Context, group, topic string, to Position) err
 // Resume, even across a restart. No handler starts, but deliveries that have been handed out can be answered.
 // An unknown group gives ErrNotFound.
 func (b *Broker) Pause(ctx context.Context, group string) error {
-	return b.engine.Work().SetPaused(ctx, group, true)
+	return b.engine.SetPaused(ctx, group, true)
 }
 
 // Resume undoes Pause.
 func (b *Broker) Resume(ctx context.Context, group string) error {
-	return b.engine.Work().SetPaused(ctx, group, false)
+	return b.engine.SetPaused(ctx, group, false)
 }
 
 // PendingState says what a pending message waits for.
@@ -135,7 +140,7 @@ func (b *Broker) Pending(ctx context.Context, group string) iter.Seq2[Pending, e
 // PendingAfter resumes Pending after the message with this CommitLogOffset.
 func (b *Broker) PendingAfter(ctx context.Context, group string, logOffset int64) iter.Seq2[Pending, error] {
 	return func(yield func(Pending, error) bool) {
-		for begun, err := range b.engine.Work().List(ctx, group, logOffset) {
+		for begun, err := range b.engine.Groups().Pending(ctx, group, logOffset) {
 			var p Pending
 			if err == nil {
 				p = Pending{State: stateOf(begun), Attempts: begun.Attempts, LastError: begun.LastError, Due: begun.Due}
@@ -149,7 +154,7 @@ func (b *Broker) PendingAfter(ctx context.Context, group string, logOffset int64
 	}
 }
 
-func stateOf(p engine.Pending) PendingState {
+func stateOf(p delivery.Pending) PendingState {
 	switch {
 	case p.InFlight:
 		return PendingInFlight
@@ -164,27 +169,27 @@ func stateOf(p engine.Pending) PendingState {
 // RetryNow ends a pending message's backoff or snooze. It gives ErrNotFound if the group
 // has no pending message with this ID, and ErrInvalid if that is in flight or behind its key.
 func (b *Broker) RetryNow(ctx context.Context, group, id string) error {
-	return b.engine.Work().RetryNow(ctx, group, id)
+	return b.engine.Groups().RetryNow(ctx, group, id)
 }
 
 // Abandon makes a pending message a dead letter now, with its last error, and frees its
 // keys. A delivery of it that is in flight becomes stale, and its handler's context is
 // cancelled. It gives ErrNotFound if the group has no pending message with this ID.
 func (b *Broker) Abandon(ctx context.Context, group, id string) error {
-	return b.engine.Work().Abandon(ctx, group, id)
+	return b.engine.Groups().Abandon(ctx, group, id)
 }
 
 // Messages yields what a topic has, in log order, from a position up to its
 // present end. It needs no group and changes nothing. An unknown topic gives
 // ErrNotFound. A damaged record gives ErrCorrupt, and the sequence goes on.
 func (b *Broker) Messages(ctx context.Context, topic string, from Position) iter.Seq2[Record, error] {
-	return decoded(b.engine.Reader().Messages(ctx, topic, from.forEngine()))
+	return decoded(b.engine.Log().Messages(ctx, topic, from.forEngine()))
 }
 
 // MessagesBefore is Messages backwards: it yields what lies before a position,
 // newest first. From Latest, that is all of the topic.
 func (b *Broker) MessagesBefore(ctx context.Context, topic string, from Position) iter.Seq2[Record, error] {
-	return decoded(b.engine.Reader().MessagesBefore(ctx, topic, from.forEngine()))
+	return decoded(b.engine.Log().MessagesBefore(ctx, topic, from.forEngine()))
 }
 
 // Lookup yields the messages of a topic that have a key, an ID or an offset id,
@@ -195,7 +200,7 @@ func (b *Broker) Lookup(ctx context.Context, topic, keyOrID string) iter.Seq2[Re
 
 // LookupFrom is Lookup from a position on.
 func (b *Broker) LookupFrom(ctx context.Context, topic, keyOrID string, from Position) iter.Seq2[Record, error] {
-	return decoded(b.engine.Reader().Lookup(ctx, topic, keyOrID, from.forEngine()))
+	return decoded(b.engine.Log().Lookup(ctx, topic, keyOrID, from.forEngine()))
 }
 
 func decoded(records iter.Seq2[record.Record, error]) iter.Seq2[Record, error] {

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/mq/mq/internal/engine"
+	"github.com/mq/mq/internal/engine/delivery"
 	"github.com/mq/mq/internal/errs"
 	"github.com/mq/mq/internal/record"
 )
@@ -186,7 +187,7 @@ func (o *ConsumerOptions) readsOwnDead() bool {
 // Consumer is one member of a group. Members share the group's messages.
 type Consumer struct {
 	b      *Broker
-	member *engine.Member
+	member *delivery.Member
 	opts   ConsumerOptions
 	topics []string // They are without the namespace.
 	// unanswered runs the After hooks of deliveries that have ended without an answer.
@@ -207,7 +208,7 @@ func (b *Broker) NewConsumer(opts ConsumerOptions) (*Consumer, error) {
 			return nil, err
 		}
 	}
-	filter, err := engine.NewFilter(opts.Tags, opts.Where)
+	filter, err := delivery.NewFilter(opts.Tags, opts.Where)
 	if err != nil {
 		return nil, err
 	}
@@ -221,7 +222,7 @@ func (b *Broker) NewConsumer(opts ConsumerOptions) (*Consumer, error) {
 		opts.Hooks = slices.Insert(opts.Hooks, 0, observerHook(*observe, opts.Group))
 	}
 	life, cancel := context.WithCancel(context.Background())
-	member, err := b.engine.Join(engine.MemberOptions{
+	member, err := b.engine.Groups().Join(delivery.MemberOptions{
 		Group: opts.Group, Topics: opts.Topics, Weights: opts.Weights, Filter: filter, Start: opts.Start.forEngine(), Ordered: opts.Ordered,
 		Broadcast: opts.Broadcast, KeepFilter: opts.KeepFilter, AckTimeout: opts.AckTimeout, MaxAttempts: opts.MaxAttempts, Backoff: opts.Backoff, Jitter: opts.Jitter,
 		MaxInFlight: opts.MaxInFlight, MaxInFlightBytes: opts.MaxInFlightBytes, Closed: cancel,
@@ -248,7 +249,7 @@ func (c *Consumer) Close() error {
 // it is delivered again.
 func (c *Consumer) Receive(ctx context.Context) (*Delivery, error) {
 	for {
-		d, err := c.next(ctx, engine.Take{})
+		d, err := c.next(ctx, delivery.Take{})
 		if err != nil {
 			return nil, err
 		}
@@ -295,7 +296,7 @@ func validateBatchSize(max int) error {
 // fill waits for a delivery, and appends it to an empty slice with those that follow within
 // BatchWait. The wait is not the receiver's time, so their leases do not lapse before handOut.
 func (c *Consumer) fill(ctx context.Context, batch []*Delivery, max int) ([]*Delivery, error) {
-	take := engine.Take{NoTimeout: true}
+	take := delivery.Take{NoTimeout: true}
 	d, err := c.next(ctx, take)
 	if err != nil {
 		return nil, err
@@ -336,7 +337,7 @@ func (c *Consumer) handOut(ctx context.Context, batch []*Delivery, call *handler
 }
 
 // next leases a message and decodes it. It returns nil if a batch is to end.
-func (c *Consumer) next(ctx context.Context, take engine.Take) (*Delivery, error) {
+func (c *Consumer) next(ctx context.Context, take delivery.Take) (*Delivery, error) {
 	for {
 		if err := c.unanswered.awaitRoom(ctx, c.life); err != nil {
 			return nil, err
@@ -379,7 +380,7 @@ func (c *Consumer) storeFirst(ctx context.Context, batch []*Delivery) error {
 	if !slices.ContainsFunc(batch, func(d *Delivery) bool { return d.lease.StoreFirst() }) {
 		return nil
 	}
-	err := c.b.engine.FlushUnlessCancelled(ctx)
+	err := c.b.engine.Queue().FlushUnlessCancelled(ctx)
 	if err == nil || errors.Is(err, ErrFull) { // A full disk must not stop consumers, who are the way out of it.
 		return nil
 	}

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/mq/mq/internal/engine"
+	"github.com/mq/mq/internal/engine/topics"
 	"github.com/mq/mq/internal/errs"
 	"github.com/mq/mq/internal/record"
 )
@@ -106,7 +107,7 @@ func (b *Broker) removeDeadLetters(ctx context.Context, group string, letters it
 		return err
 	}
 	for stored, err := range letters {
-		if errors.Is(err, engine.ErrDamagedRecord) {
+		if errors.Is(err, topics.ErrDamagedRecord) {
 			continue
 		} else if err != nil {
 			return total, err

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/mq/mq/internal/engine"
+	"github.com/mq/mq/internal/engine/delivery"
 	"github.com/mq/mq/internal/errs"
 )
 
@@ -26,16 +27,16 @@ type Delivery struct {
 	call   *handlerCall // nil unless a handler gets the delivery
 }
 
-// leaseWatcher is a Delivery in the role of an engine.Watcher.
+// leaseWatcher is a Delivery in the role of an delivery.Watcher.
 type leaseWatcher Delivery
 
 // LeaseEnded tells the hooks, and stops a handler whose message has been withdrawn.
 // One whose message was only dropped may finish, since its work is still wanted.
-func (w *leaseWatcher) LeaseEnded(end engine.End) {
+func (w *leaseWatcher) LeaseEnded(end delivery.End) {
 	w.hooked.leaseEnded(end)
 	switch {
-	case w.call == nil || !end.Withdrawn || end.Status == engine.EndDropped:
-	case end.Status == engine.EndGivenUp:
+	case w.call == nil || !end.Withdrawn || end.Status == delivery.EndDropped:
+	case end.Status == delivery.EndGivenUp:
 		w.call.interrupt(errAbandoned)
 	case w.c.life.Err() != nil:
 		w.call.interrupt(ErrClosed)
@@ -105,7 +106,7 @@ type verdict struct {
 // fail is Nack.
 func (d *Delivery) fail(v verdict) (err error) {
 	// The error's methods are user code, and panic on a typed nil.
-	var failure engine.Failure
+	var failure delivery.Failure
 	d.c.b.guard.run("Nack's error", func() error {
 		failure = d.c.failureOf(v.err)
 		return nil
@@ -128,13 +129,13 @@ func (d *Delivery) fail(v verdict) (err error) {
 }
 
 // failAs gives hooks the outcome retried if the failure spends an attempt that is not the last.
-func (d *Delivery) failAs(failure engine.Failure, cause error, retried Outcome) error {
+func (d *Delivery) failAs(failure delivery.Failure, cause error, retried Outcome) error {
 	givenUp, err := d.lease.Fail(failure)
 	switch {
 	case err != nil:
 	case givenUp:
 		d.hooked.answered(OutcomeDeadLettered, cause)
-	case failure.Kind == engine.Outage:
+	case failure.Kind == delivery.Outage:
 		d.hooked.answered(OutcomeOutage, cause)
 	case !failure.Spends():
 		d.hooked.answered(OutcomeSnoozed, cause)
@@ -173,7 +174,7 @@ func (d *Delivery) Extend(by time.Duration) error {
 // steeredError is a failure that says what is to follow it.
 type steeredError struct {
 	cause error
-	kind  engine.FailureKind
+	kind  delivery.FailureKind
 	after time.Duration
 }
 
@@ -183,11 +184,11 @@ func (e *steeredError) Error() string {
 	switch {
 	case e.cause != nil:
 		return e.cause.Error()
-	case e.kind == engine.Permanent:
+	case e.kind == delivery.Permanent:
 		return "permanent failure"
-	case e.kind == engine.Outage:
+	case e.kind == delivery.Outage:
 		return "outage"
-	case e.kind == engine.Snooze:
+	case e.kind == delivery.Snooze:
 		return fmt.Sprintf("snoozed for %v", e.after)
 	}
 	return fmt.Sprintf("retry after %v", e.after)
@@ -195,16 +196,16 @@ func (e *steeredError) Error() string {
 
 // RetryAfter marks err, for a Handler or Nack, so that the next attempt comes
 // after d instead of the Backoff. It is honoured when wrapped.
-func RetryAfter(d time.Duration, err error) error { return &steeredError{err, engine.RetryAfter, d} }
+func RetryAfter(d time.Duration, err error) error { return &steeredError{err, delivery.RetryAfter, d} }
 
 // Permanent marks err, for a Handler or Nack, so that the message is
 // dead-lettered at once. It is honoured when wrapped.
-func Permanent(err error) error { return &steeredError{err, engine.Permanent, 0} }
+func Permanent(err error) error { return &steeredError{err, delivery.Permanent, 0} }
 
 // Snooze returns an error, for a Handler or Nack, that brings the message back to
 // this group after d without spending an attempt. The message keeps its ID, and its place
 // ahead of the others with its UniqueKey or, in an Ordered group, its OrderKey. It is honoured when wrapped.
-func Snooze(d time.Duration) error { return &steeredError{nil, engine.Snooze, d} }
+func Snooze(d time.Duration) error { return &steeredError{nil, delivery.Snooze, d} }
 
 // Outage marks err, for a Handler or Nack, as a fault downstream that any message
 // would meet. The message keeps its attempt and its place, and the Consumer backs off:
@@ -213,24 +214,24 @@ func Snooze(d time.Duration) error { return &steeredError{nil, engine.Snooze, d}
 //
 // A message that gets Outage while others would succeed holds them all back, so
 // return a plain error for a failure that may be the message's own.
-func Outage(err error) error { return &steeredError{err, engine.Outage, 0} }
+func Outage(err error) error { return &steeredError{err, delivery.Outage, 0} }
 
 // failureOf lets the outermost mark decide.
-func (c *Consumer) failureOf(cause error) engine.Failure {
+func (c *Consumer) failureOf(cause error) delivery.Failure {
 	if cause == nil {
-		return engine.Failure{}
+		return delivery.Failure{}
 	}
 	text := cause.Error()
-	f := engine.Failure{Cause: strings.Clone(strings.ToValidUTF8(text[:min(len(text), maxLastError)], ""))}
+	f := delivery.Failure{Cause: strings.Clone(strings.ToValidUTF8(text[:min(len(text), maxLastError)], ""))}
 	var steered *steeredError
 	if errors.As(cause, &steered) {
 		f.Kind, f.After = steered.kind, steered.after
 	}
 	switch {
-	case f.Kind == engine.Permanent && c.opts.readsOwnDead():
-		f.Kind = engine.Backoff
-	case (f.Kind == engine.Backoff || f.Kind == engine.RetryAfter) && c.b.engine.IsOwnFull(cause):
-		f.Kind = engine.NoRoom
+	case f.Kind == delivery.Permanent && c.opts.readsOwnDead():
+		f.Kind = delivery.Backoff
+	case (f.Kind == delivery.Backoff || f.Kind == delivery.RetryAfter) && c.b.engine.Queue().IsOwnFull(cause):
+		f.Kind = delivery.NoRoom
 	}
 	return f
 }

@@ -9,7 +9,7 @@ import (
 	"slices"
 	"sync/atomic"
 
-	"github.com/mq/mq/internal/engine"
+	"github.com/mq/mq/internal/engine/delivery"
 	"github.com/mq/mq/internal/errs"
 	"github.com/mq/mq/internal/record"
 	"github.com/mq/mq/internal/testhook"
@@ -144,7 +144,7 @@ const (
 )
 
 var (
-	errLapsed    = fmt.Errorf("%s: %w", engine.LapseCause, context.DeadlineExceeded)
+	errLapsed    = fmt.Errorf("%s: %w", delivery.LapseCause, context.DeadlineExceeded)
 	errTakenOff  = errs.New(ErrStale, "its consumer was closed, or its group was moved")
 	errAbandoned = errs.New(ErrStale, "its message was made a dead letter by Abandon")
 	errDropped   = errs.New(ErrStale, "its message was dropped")
@@ -213,20 +213,20 @@ func (h *hookedDelivery) answered(outcome Outcome, err error) {
 }
 
 // leaseEnded runs under the engine's mutex, so it leaves After to another goroutine.
-func (h *hookedDelivery) leaseEnded(end engine.End) {
+func (h *hookedDelivery) leaseEnded(end delivery.End) {
 	if h == nil {
 		return
 	}
 	outcome, err := OutcomeFailed, errors.New(end.Cause)
 	switch {
-	case end.Status == engine.EndDropped:
+	case end.Status == delivery.EndDropped:
 		outcome, err = OutcomeDropped, errDropped
 	case end.Released:
 		outcome, err = OutcomeReleased, errTakenOff
-	case end.Cause == engine.LapseCause:
+	case end.Cause == delivery.LapseCause:
 		outcome, err = OutcomeTimedOut, errLapsed
 	}
-	if end.Status == engine.EndGivenUp {
+	if end.Status == delivery.EndGivenUp {
 		outcome = OutcomeDeadLettered
 	}
 	if h.end(outcome, err, false) {

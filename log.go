@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/mq/mq/internal/engine"
+	"github.com/mq/mq/internal/engine/topics"
 	"github.com/mq/mq/internal/errs"
 	"github.com/mq/mq/internal/record"
 )
@@ -49,10 +50,11 @@ func (l *Log) drafts(entries []Entry) ([]engine.Draft, error) {
 		if err != nil {
 			return nil, err
 		}
-		d := engine.NewDraft(encoded, e.Topic)
-		d.Half, d.Dedup = e.Half, engine.DigestOf(e.DedupKey)
+		d := topics.NewDraft(encoded, e.Topic)
+		d.Half = e.Half
+		d.SetDedupKey(e.DedupKey)
 		if !e.DeliverAt.IsZero() {
-			d.Due = engine.DueAt(e.DeliverAt)
+			d.Due = topics.DueAt(e.DeliverAt)
 		}
 		drafts[i] = d
 	}
@@ -172,7 +174,7 @@ func (l *Log) SendBackWith(ctx context.Context, group string, logOffset int64, d
 	if err := validateGroup(group, record.MaxConsumerGroup); err != nil {
 		return err
 	}
-	stored, err := l.b.engine.Reader().At(logOffset)
+	stored, err := l.b.engine.Log().At(logOffset)
 	if err != nil {
 		return err
 	}
@@ -194,7 +196,10 @@ func (l *Log) SendBackWith(ctx context.Context, group string, logOffset int64, d
 }
 
 // Queues returns how many queues a topic has.
-func (l *Log) Queues(topic string) (int, error) { return l.b.engine.Reader().Queues(topic) }
+func (l *Log) Queues(topic string) (int, error) {
+	opts, err := l.b.TopicOptions(context.Background(), topic)
+	return opts.Queues, err
+}
 
 // EnsureTopic returns how many queues a topic has. If there is no such topic, it
 // creates one with this many, or for 0 with the default. Unlike CreateTopic, it
@@ -208,19 +213,19 @@ func (l *Log) EnsureTopic(ctx context.Context, topic string, queues int) (int, e
 
 // Bounds returns the offset of a queue's first record, and the offset that its next will get.
 func (l *Log) Bounds(topic string, queue int32) (first, next int64, err error) {
-	return l.b.engine.Reader().Bounds(topic, queue)
+	return l.b.engine.Log().Bounds(topic, queue)
 }
 
 // OffsetAt returns the offset of a queue's first record stored at or after t, or its next offset.
 func (l *Log) OffsetAt(topic string, queue int32, t time.Time) (offset int64, err error) {
-	return l.b.engine.Reader().QueueOffsetAt(topic, queue, At(t).forEngine())
+	return l.b.engine.Log().QueueOffsetAt(topic, queue, At(t).forEngine())
 }
 
 // Read returns a queue's records from an offset on: at most max, and no more
 // once they pass 256 KiB. It skips those that are gone, expired or damaged, so go
 // by their QueueOffset. None means that the queue has no more.
 func (l *Log) Read(topic string, queue int32, offset int64, max int) (records []RawRecord, err error) {
-	stored, err := l.b.engine.Reader().Queue(topic, queue, offset, max)
+	stored, err := l.b.engine.Log().Queue(topic, queue, offset, max)
 	for _, r := range stored {
 		records = append(records, rawOf(r))
 	}
@@ -229,27 +234,27 @@ func (l *Log) Read(topic string, queue int32, offset int64, max int) (records []
 
 // Wait returns once a queue's next offset is above offset.
 func (l *Log) Wait(ctx context.Context, topic string, queue int32, offset int64) error {
-	return l.b.engine.Reader().Wait(ctx, topic, queue, offset)
+	return l.b.engine.Log().Wait(ctx, topic, queue, offset)
 }
 
 // WaitResumed returns once a group is not paused, and at once if it is not, even if
 // ctx has ended. A server calls it before it gives a group messages.
 func (l *Log) WaitResumed(ctx context.Context, group string) error {
-	return l.b.engine.Work().AwaitResumed(ctx, group)
+	return l.b.engine.Groups().AwaitResumed(ctx, group)
 }
 
 // ReadAt returns the record at a log offset. An open half is in the topic
 // RMQ_SYS_TRANS_HALF_TOPIC, and a waiting delay in SCHEDULE_TOPIC_XXXX with its
 // time in TIMER_DELIVER_MS; both have REAL_TOPIC and REAL_QID.
 func (l *Log) ReadAt(logOffset int64) (r RawRecord, err error) {
-	stored, err := l.b.engine.Reader().At(logOffset)
+	stored, err := l.b.engine.Log().At(logOffset)
 	return rawOf(stored), err
 }
 
 // ReadCurrent is ReadAt, except that it follows a delayed Entry that has fired: the
 // log offset that Append returned gives the copy in its topic, while that is kept.
 func (l *Log) ReadCurrent(logOffset int64) (RawRecord, error) {
-	stored, err := l.b.engine.Reader().Current(logOffset)
+	stored, err := l.b.engine.Log().Current(logOffset)
 	return rawOf(stored), err
 }
 
@@ -257,7 +262,7 @@ func (l *Log) ReadCurrent(logOffset int64) (RawRecord, error) {
 // offset up to the present end. Errors are as for [Broker.Messages].
 func (l *Log) Scan(ctx context.Context, from int64) iter.Seq2[RawRecord, error] {
 	return func(yield func(RawRecord, error) bool) {
-		for stored, err := range l.b.engine.Reader().Scan(ctx, from) {
+		for stored, err := range l.b.engine.Log().Scan(ctx, from) {
 			if !yield(rawOf(stored), err) {
 				return
 			}
@@ -268,7 +273,7 @@ func (l *Log) Scan(ctx context.Context, from int64) iter.Seq2[RawRecord, error] 
 // Offset returns the lowest offset in a queue that a group has not finished, or
 // ErrNotFound if it has none there.
 func (l *Log) Offset(groupName, topic string, queue int32) (int64, error) {
-	return l.b.engine.Offsets().Get(groupName, topic, queue)
+	return l.b.engine.Groups().Offset(groupName, topic, queue)
 }
 
 // Commit sets a group's offset in a queue, forwards or backwards. Like an Ack,
@@ -279,7 +284,7 @@ func (l *Log) Offset(groupName, topic string, queue int32) (int64, error) {
 // ignored if it has none. While the group has a Consumer on the topic, Commit
 // gives ErrInvalid.
 func (l *Log) Commit(groupName, topic string, queue int32, offset int64) error {
-	offsets := l.b.engine.Offsets()
+	offsets := l.b.engine.Groups()
 	isNew, err := offsets.NeedsSubscription(groupName, topic, queue)
 	if isNew {
 		err = validateGroup(groupName, maxGroup)
@@ -290,5 +295,5 @@ func (l *Log) Commit(groupName, topic string, queue int32, offset int64) error {
 	if err != nil {
 		return err
 	}
-	return offsets.Set(groupName, topic, queue, offset)
+	return offsets.SetOffset(groupName, topic, queue, offset)
 }

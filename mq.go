@@ -213,7 +213,7 @@ func (b *Broker) Shutdown(ctx context.Context) error {
 		left := time.Until(deadline)
 		defer time.AfterFunc(left-min(left/5, 3*time.Second), b.stopHandlers).Stop()
 	}
-	if err := b.engine.Drain(ctx); err != nil {
+	if err := b.engine.Groups().Drain(ctx); err != nil {
 		return errors.Join(err, b.Close())
 	}
 	return b.Close()

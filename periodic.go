@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/mq/mq/internal/engine"
+	"github.com/mq/mq/internal/engine/timers"
 	"github.com/mq/mq/internal/errs"
 	"github.com/mq/mq/internal/record"
 	"github.com/mq/mq/internal/ticks"
@@ -79,7 +80,7 @@ func (p *Producer) SendEvery(ctx context.Context, job Periodic) error {
 	defer stop()
 	defer context.AfterFunc(p.life, stop)()
 	job.Name = record.Namespace(p.opts.Namespace).Wrap(job.Name)
-	t := &ticker{Periodic: job, producer: p, engine: engine.NewTicker(p.b.engine, job.Name)}
+	t := &ticker{Periodic: job, producer: p, engine: p.b.engine.Tickers().Open(job.Name)}
 	defer t.engine.Close()
 	err := t.run(running)
 	switch {
@@ -113,10 +114,16 @@ var errScheduleEnded = errors.New("the schedule has ended")
 type ticker struct {
 	Periodic
 	producer *Producer
-	engine   *engine.Ticker
+	engine   *timers.Ticker
 
 	// next is the Schedule's tick after last. It is kept because a Schedule with jitter answers differently each time.
 	last, next time.Time
+}
+
+// save replaces the history, in one commit with a request's drafts.
+func (t *ticker) save(ctx context.Context, old, next ticks.History, r *engine.Request) error {
+	r.With = t.engine.Replace(old, next)
+	return t.producer.b.engine.Append(ctx, r)
 }
 
 func (t *ticker) now() time.Time { return t.producer.b.engine.Now() }
@@ -128,7 +135,7 @@ func (t *ticker) run(ctx context.Context) error {
 			now := t.now()
 			err = t.engine.Sleep(ctx, now, now.Add(fullRetry))
 		}
-		if err != nil && !errors.Is(err, engine.ErrTickTaken) {
+		if err != nil && !errors.Is(err, timers.ErrTickTaken) {
 			return err
 		}
 	}
@@ -148,7 +155,7 @@ func (t *ticker) step(ctx context.Context) error {
 	}
 	if t.next.After(now) {
 		if !slices.Equal(stored, place.History) {
-			if err := t.engine.Save(ctx, stored, place.History, &engine.Request{}); err != nil {
+			if err := t.save(ctx, stored, place.History, &engine.Request{}); err != nil {
 				return err
 			}
 		}
@@ -160,7 +167,7 @@ func (t *ticker) step(ctx context.Context) error {
 	}
 	t.lookPast(tick)
 	done := place.Done(ticks.Nanos(tick)).Expect(t.due()).History
-	return t.sendOrSkip(ctx, tick, func(r *engine.Request) error { return t.engine.Save(ctx, stored, done, r) })
+	return t.sendOrSkip(ctx, tick, func(r *engine.Request) error { return t.save(ctx, stored, done, r) })
 }
 
 // plan finds the clock's place in a history, and sets next to the tick that follows there.
@@ -226,7 +233,7 @@ func (t *ticker) sendOrSkip(ctx context.Context, tick time.Time, save func(*engi
 
 // isRefusal reports whether an error is about one message, and not about the call or the store.
 func (t *ticker) isRefusal(ctx context.Context, err error) bool {
-	if err == nil || errors.Is(err, ErrFull) || errors.Is(err, engine.ErrTickTaken) {
+	if err == nil || errors.Is(err, ErrFull) || errors.Is(err, timers.ErrTickTaken) {
 		return false
 	}
 	return ctx.Err() == nil && t.producer.life.Err() == nil && t.producer.b.Err() == nil

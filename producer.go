@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/mq/mq/internal/engine"
+	"github.com/mq/mq/internal/engine/topics"
 	"github.com/mq/mq/internal/errs"
 	"github.com/mq/mq/internal/record"
 )
@@ -395,12 +396,13 @@ func (p *Producer) add(ctx context.Context, s *sending, m *Message, mode sendMod
 	} else if err := p.b.opts.validateStored(d.Record); err != nil {
 		return err
 	}
-	d.NewID, d.Half, d.Held, d.Dedup = true, mode.half, mode.half, engine.DigestOf(m.DedupKey)
+	d.NewID, d.Half, d.Held = true, mode.half, mode.half
+	d.SetDedupKey(m.DedupKey)
 	d.Unique = m.UniqueKey != ""
 	if m.Delay > 0 {
 		d.Due = p.b.engine.DueAfter(m.Delay)
 	} else if !m.DeliverAt.IsZero() {
-		d.Due = engine.DueAt(m.DeliverAt)
+		d.Due = topics.DueAt(m.DeliverAt)
 	}
 	return nil
 }
@@ -408,7 +410,7 @@ func (p *Producer) add(ctx context.Context, s *sending, m *Message, mode sendMod
 // encode appends a valid message to the sending's buffer, and points a draft at it.
 func (p *Producer) encode(s *sending, m *Message, mode sendMode, d *engine.Draft) error {
 	r := RawRecord{
-		QueueID: engine.AnyQueue, Flag: m.Flag, BornTimestamp: mode.born.UnixMilli(),
+		QueueID: topics.AnyQueue, Flag: m.Flag, BornTimestamp: mode.born.UnixMilli(),
 		BornHost: localBornHost, StoreHost: localStoreHost, Body: m.Body, Topic: d.Topic,
 	}
 	if m.Queue != nil {

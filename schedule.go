@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/mq/mq/internal/engine"
+	"github.com/mq/mq/internal/engine/topics"
 	"github.com/mq/mq/internal/errs"
 )
 
@@ -24,7 +25,7 @@ func (b *Broker) Scheduled(ctx context.Context, topic string) iter.Seq2[Schedule
 // ScheduledAfter resumes Scheduled after the message with this Due and CommitLogOffset.
 func (b *Broker) ScheduledAfter(ctx context.Context, topic string, due time.Time, logOffset int64) iter.Seq2[Scheduled, error] {
 	return func(yield func(Scheduled, error) bool) {
-		for waiting, err := range b.engine.Schedule().List(ctx, topic, due, logOffset) {
+		for waiting, err := range b.engine.Scheduled(ctx, topic, due, logOffset) {
 			var s Scheduled
 			if err == nil {
 				s = Scheduled{rawOf(waiting.Record).decodeOrKeepBody(), waiting.Due}
@@ -41,7 +42,7 @@ func (b *Broker) ScheduledAfter(ctx context.Context, topic string, due time.Time
 //
 // If several scheduled messages share an ID, it names only the latest. Name the others by their [Record.OffsetID].
 func (b *Broker) Cancel(ctx context.Context, topic, idOrUniqueKey string) error {
-	return b.engine.Schedule().Change(ctx, topic, idOrUniqueKey, engine.Due{})
+	return b.engine.Change(ctx, topic, idOrUniqueKey, engine.Due{})
 }
 
 // Reschedule gives a scheduled message another time, and it keeps its ID. With a time
@@ -51,7 +52,7 @@ func (b *Broker) Reschedule(ctx context.Context, topic, idOrUniqueKey string, at
 	if at.IsZero() {
 		return errNoTime
 	}
-	return b.engine.Schedule().Change(ctx, topic, idOrUniqueKey, engine.DueAt(at))
+	return b.engine.Change(ctx, topic, idOrUniqueKey, topics.DueAt(at))
 }
 
 var errNoTime = errs.New(ErrInvalid, "the new time is zero")
@@ -75,5 +76,5 @@ func (tx *Tx) Reschedule(topic, idOrUniqueKey string, at time.Time) error {
 	} else if at.IsZero() {
 		return errNoTime
 	}
-	return tx.engine.Change(topic, idOrUniqueKey, engine.DueAt(at))
+	return tx.engine.Change(topic, idOrUniqueKey, topics.DueAt(at))
 }

@@ -16,7 +16,7 @@ func (b *Broker) Compact(ctx context.Context) error {
 	if b.opts.ReadOnly {
 		return errs.ReadOnly
 	}
-	return b.engine.Compact(ctx, progressIn(ctx))
+	return b.engine.Repair().Compact(ctx, progressIn(ctx))
 }
 
 // Backup writes a copy of the store, as it is at one moment during the call, that
@@ -24,14 +24,14 @@ func (b *Broker) Compact(ctx context.Context) error {
 // copy is first made beside the file, which takes that much room until w has it
 // all or ctx ends, even if w is blocked then.
 func (b *Broker) Backup(ctx context.Context, w io.Writer) error {
-	return b.engine.Backup(ctx, w, progressIn(ctx))
+	return b.engine.Repair().Backup(ctx, w, progressIn(ctx))
 }
 
 // Verify reads the whole store, while it stays in use: every page and checksum,
 // and each index against the log. It returns nil, or ErrCorrupt with the first findings.
 // At MaxBytes or on a full disk, it may hold up commits once, for at most a second.
 func (b *Broker) Verify(ctx context.Context) error {
-	return b.engine.Verify(ctx, progressIn(ctx))
+	return b.engine.Repair().Verify(ctx, progressIn(ctx))
 }
 
 // SalvageReport says what Salvage copied, and what it could not.

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/mq/mq/internal/engine"
+	"github.com/mq/mq/internal/engine/topics"
 	"github.com/mq/mq/internal/record"
 )
 
@@ -42,7 +43,7 @@ func (t *tracer) write(id string, keys []string, fields ...string) {
 		fields[i] = record.WithoutSeparators(field)
 	}
 	r := RawRecord{
-		QueueID: engine.AnyQueue, BornTimestamp: t.now().UnixMilli(), BornHost: localBornHost, StoreHost: localStoreHost,
+		QueueID: topics.AnyQueue, BornTimestamp: t.now().UnixMilli(), BornHost: localBornHost, StoreHost: localStoreHost,
 		Topic: t.topic, Body: []byte(strings.Join(fields, string(record.NameEnd)) + string(record.ValueEnd)),
 	}
 	r.SetProperty(record.PropKeys, strings.Join(append([]string{id}, keys...), " "))
@@ -50,7 +51,7 @@ func (t *tracer) write(id string, keys []string, fields ...string) {
 		t.b.traceLost.Add(1)
 		return
 	}
-	d := engine.NewDraft(r.appendTo(nil), t.topic)
+	d := topics.NewDraft(r.appendTo(nil), t.topic)
 	d.Trace = true
 	if !t.b.engine.TryAppendAsync(&engine.Request{Drafts: []engine.Draft{d}, Listener: t}) {
 		t.b.traceLost.Add(1)

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/mq/mq/internal/engine"
+	"github.com/mq/mq/internal/engine/timers"
 	"github.com/mq/mq/internal/errs"
 	"github.com/mq/mq/internal/record"
 )
@@ -34,10 +35,10 @@ func (p *Producer) SendInTransaction(ctx context.Context, m Message, local TxFun
 		return SendResult{}, errs.New(ErrInvalid, "SendInTransaction needs a producer Group and a local function")
 	}
 	halves := p.b.engine.Halves()
-	if err := halves.Begin(); err != nil {
+	if err := p.b.engine.Groups().BeginTransaction(); err != nil {
 		return SendResult{}, err
 	}
-	defer halves.End()
+	defer p.b.engine.Groups().EndTransaction()
 	s := &sending{producer: p}
 	err := p.add(ctx, s, &m, sendMode{half: true, waits: true, born: p.b.engine.Now()})
 	if err == nil {
@@ -54,7 +55,7 @@ func (p *Producer) SendInTransaction(ctx context.Context, m Message, local TxFun
 	result := s.succeed()
 
 	var delivered *engine.Draft
-	deliver, err := p.ask(ctx, local, half.Record, 0)
+	deliver, err := p.ask(ctx, local, half.Stored, 0)
 	if err == nil {
 		delivered, err = halves.Resolve(context.WithoutCancel(ctx), result.CommitLogOffset, deliver)
 	}
@@ -92,7 +93,7 @@ const (
 )
 
 // checkHalves runs Check on the group's halves as they fall due, until the producer closes.
-func (p *Producer) checkHalves(checker *engine.Checker) {
+func (p *Producer) checkHalves(checker *timers.Checker) {
 	defer checker.Close()
 	for {
 		half, err := checker.Next(p.life)
@@ -127,7 +128,7 @@ func awaitOutcome(ctx context.Context, outcome <-chan error, patience time.Durat
 }
 
 // check asks Check about one half, stores the answer, and reports how storing it went.
-func (p *Producer) check(checker *engine.Checker, half engine.DueHalf, outcome chan<- error) {
+func (p *Producer) check(checker *timers.Checker, half timers.DueHalf, outcome chan<- error) {
 	var deliver bool
 	p.b.guard.run("Check", func() (err error) {
 		if half.Record != nil { // Resolving a damaged half sets it aside.

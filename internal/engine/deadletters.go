@@ -1,65 +1,124 @@
 package engine
 
 import (
-	"github.com/mq/mq/internal/clock"
+	"context"
+	"errors"
+	"iter"
+	"time"
+
+	"github.com/mq/mq/internal/engine/commit"
+	"github.com/mq/mq/internal/engine/delivery"
+	"github.com/mq/mq/internal/engine/space"
+	"github.com/mq/mq/internal/engine/topics"
+	"github.com/mq/mq/internal/errs"
 	"github.com/mq/mq/internal/record"
-	"github.com/mq/mq/internal/store"
 )
 
-// deadLetters is the chore that moves the messages which groups have given up to
-// their dead-letter topics.
-type deadLetters struct {
-	delivery *delivery
-	claims   []claim // They are those of the commit under way.
+// DeadLetters yields the records of a group's dead-letter topic, as topics.Log.Messages does.
+func (e *Engine) DeadLetters(ctx context.Context, groupName string, from Position) iter.Seq2[record.Record, error] {
+	return e.deadLetters(ctx, groupName, e.log.Messages(ctx, record.DeadPrefix+groupName, from))
 }
 
-func (d *deadLetters) restore(*store.Snapshot) {}
+// DeadLettersBefore yields them as topics.Log.MessagesBefore does.
+func (e *Engine) DeadLettersBefore(ctx context.Context, groupName string, from Position) iter.Seq2[record.Record, error] {
+	return e.deadLetters(ctx, groupName, e.log.MessagesBefore(ctx, record.DeadPrefix+groupName, from))
+}
 
-func (d *deadLetters) dueLocked(clock.Instant) int64 { return dueIf(len(d.delivery.givenUp) > 0) }
+// DeadLettersAt yields those of a group's dead letters that lie at some log offsets.
+func (e *Engine) DeadLettersAt(ctx context.Context, groupName string, offsets []int64) iter.Seq2[record.Record, error] {
+	return e.deadLetters(ctx, groupName, func(yield func(record.Record, error) bool) {
+		for _, offset := range offsets {
+			r, err := e.log.At(offset)
+			if errors.Is(err, errs.NotFound) || err == nil && string(r.Topic()) != record.DeadPrefix+groupName {
+				continue
+			}
+			if !yield(r, err) {
+				return
+			}
+		}
+	})
+}
 
-// run leaves out a commit that must free room, since it copies records.
-func (d *deadLetters) run(c *commit) {
-	if c.purpose != routine && c.purpose != closing {
-		return
+// deadLetters yields a listing of a group's dead-letter topic, which need not exist yet.
+func (e *Engine) deadLetters(ctx context.Context, groupName string, listing iter.Seq2[record.Record, error]) iter.Seq2[record.Record, error] {
+	return func(yield func(record.Record, error) bool) {
+		if _, err := e.log.Find(record.DeadPrefix+groupName, 0); errors.Is(err, errs.NotFound) && !e.groups.Has(groupName) {
+			yield(nil, delivery.NoGroup(groupName))
+			return
+		}
+		e.groups.AwaitDeadLetters(ctx)
+		for r, err := range listing {
+			if errors.Is(err, errs.NotFound) || !yield(r, err) {
+				return
+			}
+		}
 	}
-	for range maxChoreCopies {
-		claimed, ok := d.claimNext()
-		if !ok {
-			return
+}
+
+// RemoveDeadLetters takes the letters at some log offsets out of a group's dead
+// letters, and returns how many were there. With redrive, the commit that takes a
+// letter gives it back to the group; each must then name a legal origin.
+func (e *Engine) RemoveDeadLetters(ctx context.Context, groupName string, offsets []int64, redrive bool) (removed int, err error) {
+	for len(offsets) > 0 {
+		var n, seen int
+		err := e.queue.DoAlone(ctx, func(b *commit.Batch) error {
+			n, seen = e.removeLetters(b, groupName, offsets, redrive)
+			return nil
+		})
+		if err != nil {
+			return removed, err
 		}
-		d.claims = append(d.claims, claimed)
-		if !c.room.allowsCopy(c, claimed.Offset) {
-			d.claims = d.claims[:len(d.claims)-1]
-			d.delivery.locked(func() { claimed.endLocked(false) })
-			return
-		}
-		r := c.Record(claimed.Offset)
-		if r == nil {
-			_ = c.catalog.setAside(claimed.Offset) // Nobody is waiting for the error.
+		removed, offsets = removed+n, offsets[seen:]
+	}
+	return removed, nil
+}
+
+// removeLetters is one commit of RemoveDeadLetters. It returns how many letters it
+// has removed, and how many of the offsets it has dealt with.
+func (e *Engine) removeLetters(b *commit.Batch, groupName string, offsets []int64, redrive bool) (removed, seen int) {
+	t, tx := e.log.Named(record.DeadPrefix+groupName), e.log.In(b)
+	if t == nil {
+		return 0, len(offsets)
+	}
+	b.UpTo(space.Freeing)
+	rule := e.log.RuleOf(t)
+	for ; seen < len(offsets) && (!redrive || removed == 0 || b.HasRoom()); seen++ {
+		offset := offsets[seen]
+		r := b.Record(offset)
+		if r == nil || offset < rule.Born || rule.IsRemoved(b.Snapshot, offset) || !rule.Keeps(b.Snapshot, offset) {
 			continue
 		}
-		letter := sentBack(r, record.DeadPrefix+claimed.sub.group, claimed.sub.topic().name, claimed.Attempts, c.room.errorText(c, claimed.Cause))
-		appendCopy(c, &letter)
-	}
-}
-
-func (d *deadLetters) claimNext() (claim, bool) {
-	d.delivery.mu.Lock()
-	defer d.delivery.mu.Unlock()
-	for s := range d.delivery.givenUp {
-		claimed, ok := s.state.FirstGivenUp()
-		if ok {
-			s.saveLocked()
-			return claim{claimed, s}, true
+		if redrive {
+			origin := r.Property(record.PropOrigin)
+			e.groups.EnsureSubscription(b, groupName, origin) // It keeps the retry until that is read.
+			retry := topics.SentBack(r, record.RetryPrefix+groupName, origin, 0, "")
+			tx.AppendCopy(&retry)
 		}
-		delete(d.delivery.givenUp, s)
+		tx.Remove(t, offset)
+		removed++
 	}
-	return claim{}, false
+	e.groups.Refetch(t)
+	b.OnPublish(func(bool) { e.groups.Refetch(t) })
+	return removed, seen
 }
 
-func (d *deadLetters) publishLocked(_ *commit, stored bool) {
-	for _, claimed := range d.claims {
-		claimed.endLocked(stored)
+// SendBack copies a delivered record to a group's retry topic after a delay, or to
+// its dead letters if the delay is negative. It is an answer, and so goes through at the quota.
+func (e *Engine) SendBack(ctx context.Context, groupName string, r record.Record, delay time.Duration) error {
+	origin, topic := string(r.Topic()), record.RetryPrefix+groupName
+	if origin == topic {
+		origin = r.Property(record.PropOrigin)
 	}
-	d.claims = nil
+	if delay < 0 {
+		topic = record.DeadPrefix + groupName
+	}
+	drafts := []Draft{topics.SentBack(r, topic, origin, int(r.ReconsumeTimes())+1, r.Property(record.PropLastError))}
+	if delay > 0 {
+		drafts[0].Due = e.DueAfter(delay)
+	}
+	return e.queue.Do(ctx, func(b *commit.Batch) error {
+		b.UpTo(space.Freeing)
+		e.log.In(b).AppendAll(drafts, false)
+		return nil
+	})
 }

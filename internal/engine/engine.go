@@ -1,25 +1,19 @@
-// Package engine holds what the goroutines of one broker share. Package mq hands
-// it encoded records and gets them back; it runs no code of the user's.
+// Package engine wires together the parts of an open store, and has the operations that span
+// several. Package mq hands it encoded records and gets them back; it runs no code of the user's.
 //
-// Each part owns its state, and uses only those above it in this list:
+// Each part is a package, which imports only those before it in this list:
 //
-//   - shared: the options, the store, the clock and the mutex.
-//   - inbox: the requests that wait for the writer.
-//   - catalog: topics, groups and the head of the log.
-//   - delivery: subscriptions, their members and their leases.
-//   - chores: work that falls due by itself, each a type of its own.
-//   - room: what fits within MaxBytes and the disk. It frees room through commits of the writer's.
-//   - writer: the one place where the file changes.
+//   - group: the rules of leases, retries and keys.
+//   - space: the rule for what fits.
+//   - store: the file.
+//   - commit: the one path by which the file changes.
+//   - topics: the log, its topics, their indexes and names.
+//   - delivery: groups, their members and their leases.
+//   - timers: what falls due.
+//   - reclaim: retention, eviction and sweeping.
+//   - repair: Verify, Compact, Backup and Salvage.
 //
-// Engine wires them together, and the other exported types are handles onto them.
-//
-// Memory and the file agree in one of three ways, and each field says which:
-//
-//   - A staged field changes only when the commit that stores it has succeeded.
-//     Messages are staged, so no consumer sees one before it is on disk.
-//   - A written-behind field changes at once, and is stored again by each commit
-//     until one succeeds. Topics, cursors and acks are written behind.
-//   - A claimed message is frozen, and then finished or put back with its commit.
+// docs/architecture.md says how they work together.
 package engine
 
 import (
@@ -31,9 +25,14 @@ import (
 	"time"
 
 	"github.com/mq/mq/internal/clock"
-	"github.com/mq/mq/internal/errs"
+	"github.com/mq/mq/internal/engine/commit"
+	"github.com/mq/mq/internal/engine/delivery"
+	"github.com/mq/mq/internal/engine/reclaim"
+	"github.com/mq/mq/internal/engine/repair"
+	"github.com/mq/mq/internal/engine/space"
+	"github.com/mq/mq/internal/engine/timers"
+	"github.com/mq/mq/internal/engine/topics"
 	"github.com/mq/mq/internal/store"
-	"github.com/mq/mq/internal/testhook"
 )
 
 // Options are those of mq.Options that the engine needs, with their defaults filled in.
@@ -46,65 +45,29 @@ type Options struct {
 	DedupWindow time.Duration
 	ReadOnly    bool
 	NoSync      bool
-	// Log must not block, since it is called on the writer and under the mutex.
-	Log func(level slog.Level, message string, attrs ...slog.Attr)
+	Log         commit.Log
+	// Timers are kinds of timer besides timers.Kinds.
+	Timers []timers.Kind
 }
-
-func (o *Options) hasQuota() bool { return o.MaxBytes != math.MaxInt64 }
-
-// shared is what every part uses.
-type shared struct {
-	opts  Options
-	store *store.Store
-	clock *clock.Clock
-
-	// mu guards the fields below, the catalog, and all of delivery. Its holder may
-	// read single rows and one page of due retries, but no record and no index.
-	mu         sync.Mutex
-	closed     bool
-	failed     error // Only the writer sets it, and for good.
-	diskFullAt int64 // The writer sets it to when a commit last found the disk full.
-}
-
-func (s *shared) locked(fn func()) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	fn()
-}
-
-// read runs capture under the mutex, and then fn without it, on a snapshot that
-// has all that memory promised at that moment. fn must not take the mutex.
-func (s *shared) read(capture func() error, fn func(*store.Snapshot)) error {
-	snapshot, err := s.snapshot(capture)
-	if err != nil {
-		return err
-	}
-	return snapshot.Use(fn)
-}
-
-func (s *shared) snapshot(capture func() error) (*store.Snapshot, error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.closed {
-		return nil, errs.Closed
-	}
-	if err := capture(); err != nil {
-		return nil, err
-	}
-	return s.store.Snapshot()
-}
-
-func captureNothing() error { return nil }
 
 // Engine is an open store at work.
 type Engine struct {
-	shared   *shared
-	catalog  *catalog
-	delivery *delivery
-	writer   *writer
-	values   *values
-	tickers  tickers
-	shrinker *shrinker // It is nil unless the file is to shrink by itself.
+	opts  Options
+	store *store.Store
+	clock *clock.Clock
+	queue *commit.Queue
+
+	log       *topics.Log
+	groups    *delivery.Groups
+	timers    *timers.Timers
+	halves    *timers.Halves
+	tickers   *timers.Tickers
+	retention *reclaim.Retention
+	passer    *reclaim.Passer
+	sweeper   *reclaim.Sweeper
+	shrinker  *repair.Shrinker // nil unless the file is to shrink by itself
+	room      *room
+	values    *values
 
 	closeOnce sync.Once
 	closeErr  error
@@ -116,125 +79,109 @@ func Open(path string, opts Options) (*Engine, error) {
 	if err != nil {
 		return nil, err
 	}
-	e, err := restore(s, opts)
+	e, err := assemble(s, opts)
 	if err == nil {
-		err = e.writer.start()
+		err = e.start()
 	}
 	if err != nil {
 		return nil, errors.Join(err, s.Close())
 	}
-	if opts.Shrink && !opts.ReadOnly {
-		e.shrinker = startShrinker(e)
-	}
 	return e, nil
 }
 
-// restore builds an engine's memory from a store. Its writer has not started.
-func restore(s *store.Store, opts Options) (*Engine, error) {
+// assemble builds an engine's memory from a store. Its writer has not started.
+func assemble(s *store.Store, opts Options) (*Engine, error) {
 	head := s.Head()
-	sh := &shared{opts: opts, store: s, clock: clock.New(head.Time, time.Duration(head.Skew)*time.Millisecond)}
-	inbox := newInbox(sh.clock)
-	catalog := newCatalog(sh, inbox)
-	delivery := newDelivery(sh, catalog, inbox)
-	writer := newWriter(sh, inbox, catalog, delivery)
+	e := &Engine{opts: opts, store: s, clock: clock.New(head.Time, time.Duration(head.Skew)*time.Millisecond), values: newValues()}
+	e.queue = commit.New(s, e.clock, opts.Log)
 	err := s.Read(func(snapshot *store.Snapshot) {
-		catalog.restore(snapshot)
-		delivery.restore(snapshot)
-		writer.chores.restore(snapshot)
+		e.log = topics.Restore(e.queue, snapshot, opts.Queues, opts.DedupWindow)
+		e.groups = delivery.Restore(e.queue, e.log, snapshot)
+		e.timers = timers.Restore(snapshot, append(timers.Kinds(e.log, e.groups, opts.DedupWindow), opts.Timers...)...)
 	})
-	return &Engine{shared: sh, catalog: catalog, delivery: delivery, writer: writer, values: newValues()}, err
-}
-
-// Now returns the time on the engine's wall clock.
-func (e *Engine) Now() time.Time { return e.shared.clock.Now().Wall }
-
-// DueAfter is for a length of time, which no change of the wall clock makes longer.
-func (e *Engine) DueAfter(d time.Duration) Due { return Due{e.shared.clock.Now().After(d), true} }
-
-// Reader returns the handle for reading without a group.
-func (e *Engine) Reader() Reader { return Reader{e.catalog} }
-
-// Offsets returns the handle for groups that go by queue offsets.
-func (e *Engine) Offsets() Offsets { return Offsets{e.catalog, e.delivery, e.writer} }
-
-// Schedule returns the handle for delayed messages.
-func (e *Engine) Schedule() Schedule { return Schedule{e.catalog, e.writer} }
-
-// Work returns the handle for what groups have begun.
-func (e *Engine) Work() Work { return Work{e, e.catalog, e.delivery} }
-
-// Halves returns the handle for half messages.
-func (e *Engine) Halves() Halves {
-	return Halves{e.shared, e.catalog, e.delivery, e.writer, e.writer.halves}
-}
-
-// Err returns why the engine takes no writes, or nil if it does.
-func (e *Engine) Err() error { return e.writer.inbox.refusal() }
-
-// Stopped is closed when the last commit has been made.
-func (e *Engine) Stopped() <-chan struct{} { return e.writer.stopped }
-
-// Append stores a request's drafts, and returns once they are on disk. ctx counts
-// until the writer takes the request.
-func (e *Engine) Append(ctx context.Context, r *Request) error {
-	if err := e.writer.room.measure(r); err != nil {
-		return err
-	}
-	return e.writer.do(ctx, r)
-}
-
-// AppendAsync queues a request that has a Listener, waiting while too many others are queued.
-func (e *Engine) AppendAsync(ctx context.Context, r *Request) error {
-	if err := e.writer.room.measure(r); err != nil {
-		return err
-	}
-	return e.writer.inbox.addAsync(ctx, r)
-}
-
-// TryAppendAsync is AppendAsync that gives up instead of waiting.
-func (e *Engine) TryAppendAsync(r *Request) bool {
-	return e.writer.room.measure(r) == nil && e.writer.inbox.tryAddAsync(r)
-}
-
-// Flush returns once all that has been accepted or answered so far is on disk.
-func (e *Engine) Flush(ctx context.Context) error { return e.writer.flush(ctx) }
-
-// FlushUnlessCancelled is Flush that returns as soon as ctx ends, even while its commit is under way.
-func (e *Engine) FlushUnlessCancelled(ctx context.Context) error {
-	r := &Request{}
-	_, err := e.writer.inbox.put(context.Background(), r)
 	if err != nil {
+		return nil, err
+	}
+	e.halves, e.tickers = timers.NewHalves(e.queue, e.log), timers.NewTickers(e.log, e.clock)
+	e.retention = reclaim.NewRetention(e.log, e.groups, opts.Retention)
+	e.passer, e.sweeper = reclaim.NewPasser(e.log, e.groups), reclaim.NewSweeper(e.log, s)
+	e.room = &room{Engine: e, evict: reclaim.Evict{Log: e.log, Groups: e.groups}}
+	e.queue.Connect((*parts)(e), e.room,
+		e.groups.Purge(), e.retention, reclaim.Counter(e.log, e.groups), reclaim.Orphans(e.log), repair.Conversion(e.log),
+		e.timers, e.passer, e.groups.DeadLetters())
+	return e, nil
+}
+
+func (e *Engine) start() error {
+	if e.opts.ReadOnly {
+		e.queue.StartReadOnly()
+		return nil
+	}
+	if e.opts.Shrink {
+		e.shrinker = e.Repair().NewShrinker(func() (int64, error) {
+			stats, err := e.count()
+			return stats.UsedBytes - stats.dead(), err
+		})
+	}
+	if err := e.queue.Start(e.room.keepSlack); err != nil {
 		return err
 	}
-	e.writer.inbox.poke()
-	select {
-	case <-r.done:
-		return r.err
-	case <-ctx.Done():
-		return ctx.Err()
+	if e.shrinker != nil {
+		e.shrinker.Start()
+	}
+	return nil
+}
+
+// parts is an Engine in the role of commit.Parts.
+type parts Engine
+
+// Save goes in this order because each step reads what those before it have staged.
+func (p *parts) Save(b *commit.Batch) {
+	tx := p.log.In(b)
+	p.room.noteGrowth(tx)
+	p.passer.Save(b)
+	p.retention.Save(b, p.groups.Save(b))
+	if b.Purpose == commit.Closing && p.room.Fits(commit.Need{}) {
+		p.log.IndexSoon()
+	}
+	tx.IndexIfDue(p.opts.MaxBytes / 8)
+	p.sweeper.Sweep(b)
+	tx.Save()
+}
+
+func (p *parts) Publish(b *commit.Batch, err error) {
+	p.room.noteCommit(err, p.groups.IsChanging())
+	p.groups.Publish(b, err, p.room.forAnswers)
+	if err != nil {
+		return
+	}
+	p.timers.NoteStored(b)
+	if p.shrinker != nil {
+		p.shrinker.NoteCommit()
 	}
 }
 
-// Drain stops deliveries, and waits for the handlers and transactions that are running.
-func (e *Engine) Drain(ctx context.Context) error { return e.delivery.drain(ctx) }
+func (p *parts) Failed(err error) { p.groups.Failed(err) }
 
 // Close stores all that was accepted, and releases the file. It may be called again.
 func (e *Engine) Close() error {
+	e.groups.Close()
+	e.log.Close()
 	if e.shrinker != nil {
-		e.shrinker.cancel()
+		e.shrinker.Stop()
 	}
-	e.shared.locked(func() {
-		e.shared.closed = true
-		e.delivery.closeLocked()
-		e.catalog.wakeWaitersLocked()
-	})
-	if e.shrinker != nil {
-		<-e.shrinker.stopped
-	}
-	err := e.writer.stop()
-	e.closeOnce.Do(func() { e.closeErr = errors.Join(err, e.shared.store.Close()) })
+	err := e.queue.Close()
+	e.closeOnce.Do(func() { e.closeErr = errors.Join(err, e.store.Close()) })
 	return e.closeErr
 }
 
-// Controls returns the hooks for tests.
-func (e *Engine) Controls() testhook.Engine { return controls{e} }
+// Salvage is repair.Salvage. A topic of which only records are left gets some queues.
+func Salvage(ctx context.Context, from, to string, queues int, report Progress) (records int64, lost []string, err error) {
+	return repair.Salvage(ctx, from, to, func(s *store.Store) (repair.Parts, error) {
+		e, err := assemble(s, Options{Queues: queues, Retention: math.MaxInt64, MaxBytes: space.Unlimited, Log: func(slog.Level, string, ...slog.Attr) {}})
+		if err != nil {
+			return repair.Parts{}, err
+		}
+		return e.Repair(), nil
+	}, report)
+}

@@ -9,6 +9,11 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/mq/mq/internal/engine/commit"
+	"github.com/mq/mq/internal/engine/delivery"
+	"github.com/mq/mq/internal/engine/space"
+	"github.com/mq/mq/internal/engine/timers"
+	"github.com/mq/mq/internal/engine/topics"
 	"github.com/mq/mq/internal/errs"
 	"github.com/mq/mq/internal/store"
 )
@@ -22,21 +27,23 @@ type Tx struct {
 	writable bool
 	ended    bool
 
-	request Request
-	claims  []claim
-	changes scheduleChanges
+	request commit.Request
+	err     error // its outcome so far; the writer's
+	drafts  []Draft
+	claims  delivery.Claims
+	changes timers.Changes
 	writes  map[string][]byte // A nil value deletes.
-	// These are the footprints of the drafts and the writes.
+	// These are the sizes of the drafts and the writes.
 	draftBytes, valueBytes int64
 	// readFrom is the earlier Updates, not yet on disk, whose writes this one has seen.
-	readFrom map[*Request]struct{}
+	readFrom map[*Tx]struct{}
 	// before has, for a View, the old value of each key that has changed since it began.
 	before map[string][]byte
 }
 
 // BeginUpdate waits until no other Update's function is running. Commit or End must follow.
 func (e *Engine) BeginUpdate(ctx context.Context) (*Tx, error) {
-	if e.shared.opts.ReadOnly {
+	if e.opts.ReadOnly {
 		return nil, errs.ReadOnly
 	} else if err := ctx.Err(); err != nil {
 		return nil, err
@@ -60,7 +67,7 @@ func (e *Engine) BeginUpdate(ctx context.Context) (*Tx, error) {
 func (e *Engine) BeginView(ctx context.Context) (*Tx, error) {
 	if err := ctx.Err(); err != nil {
 		return nil, err
-	} else if err := e.shared.read(captureNothing, func(*store.Snapshot) {}); err != nil {
+	} else if err := e.log.Read(func(*store.Snapshot) {}); err != nil {
 		return nil, err
 	}
 	tx := &Tx{engine: e, ctx: ctx}
@@ -84,28 +91,17 @@ func (tx *Tx) End() {
 		tx.engine.values.endView(tx)
 		return
 	}
-	tx.endClaims(false)
+	tx.claims.End(false)
 	<-tx.engine.values.turn
 }
 
 // Commit lets the next Update begin, and returns when this one is on disk.
 func (tx *Tx) Commit() error {
-	e, r := tx.engine, &tx.request
-	r.size, r.rows = tx.valueBytes, int64(len(tx.writes))
-	r.check, r.prepare, r.apply, r.credit = tx.check, tx.prepare, tx.apply, tx.credit
-	if slices.ContainsFunc(r.Drafts, func(d Draft) bool { return d.Unique }) {
-		r.frees = tx.freesKeys()
-	}
-	// No delay may fire between dropping messages for the Update and its changes.
-	r.alone = len(tx.changes.list) > 0 && e.shared.opts.DropOldest
-	r.ended = func() {
-		e.values.withdraw(r, tx.writes)
-		tx.endClaims(r.err == nil)
-	}
-	var first bool
-	err := e.writer.room.measure(r)
+	e := tx.engine
+	tx.request = commit.Request{Op: (*update)(tx), Bytes: tx.draftBytes + tx.valueBytes}
+	err := e.room.checkSize(tx.request.Bytes)
 	if err == nil {
-		first, err = e.values.queue(tx.ctx, e.writer.inbox, r, tx.writes)
+		err = e.values.queue(e.queue, tx)
 	}
 	if err != nil {
 		tx.End()
@@ -113,62 +109,44 @@ func (tx *Tx) Commit() error {
 	}
 	tx.ended = true
 	<-e.values.turn
-	e.writer.hurry(first)
-	<-r.done
-	return r.err
+	return e.queue.Await(context.Background(), &tx.request) // Later Updates may have read its keys, so it cannot give up.
 }
 
-func (tx *Tx) check() error {
-	for earlier := range tx.readFrom {
+// update is a Tx in the role of a commit.Op.
+type update Tx
+
+func (u *update) Apply(b *commit.Batch) error {
+	u.err = u.apply(b)
+	return u.err
+}
+
+// apply ends messages before it sends, so that the sends find their unique keys free.
+func (u *update) apply(b *commit.Batch) error {
+	for earlier := range u.readFrom {
 		if earlier.err != nil {
 			return fmt.Errorf("%w (in an earlier Update, whose keys this one read)", earlier.err)
 		}
 	}
-	return tx.changes.check(tx.engine.catalog)
-}
-
-// freesKeys returns the Request's frees.
-func (tx *Tx) freesKeys() func(Result) bool {
-	acked := make(map[int64]bool, len(tx.claims))
-	for _, claimed := range tx.claims {
-		acked[claimed.Offset] = true
-	}
-	return func(holder Result) bool {
-		return acked[holder.LogOffset] || tx.changes.cancels(holder.LogOffset)
-	}
-}
-
-// prepare comes before the sends, so that they find free the unique keys of what it ends.
-func (tx *Tx) prepare(c *commit) error {
-	if err := tx.changes.apply(c); err != nil {
+	tx := u.engine.log.In(b)
+	if err := tx.Check(u.drafts); err != nil {
+		return err
+	} else if err := u.changes.Apply(tx); err != nil {
 		return err
 	}
-	if len(tx.claims) > 0 {
-		tx.engine.shared.locked(func() {
-			for _, claimed := range tx.claims {
-				claimed.Settle()
-				claimed.sub.saveLocked()
-			}
-		})
+	if len(u.claims) > 0 || u.changes.Len() > 0 {
+		b.UpTo(space.Moving)
 	}
+	u.claims.Settle(b)
+	u.engine.appendAll(tx, u.drafts, false)
+	u.engine.values.write(b, u.writes)
 	return nil
 }
 
-func (tx *Tx) apply(c *commit) error {
-	tx.engine.values.write(c, tx.writes)
-	return nil
-}
-
-func (tx *Tx) endClaims(stored bool) {
-	tx.readFrom = nil // It would keep a chain of all earlier Updates alive.
-	if len(tx.claims) == 0 {
-		return
-	}
-	tx.engine.shared.mu.Lock()
-	defer tx.engine.shared.mu.Unlock()
-	for _, claimed := range tx.claims {
-		claimed.endLocked(stored)
-	}
+func (u *update) Done(err error) error {
+	u.err, u.readFrom = err, nil // The latter would keep a chain of all earlier Updates alive.
+	u.engine.values.withdraw((*Tx)(u))
+	u.claims.End(err == nil)
+	return err
 }
 
 func (tx *Tx) checkSize(growth int64) error {
@@ -180,43 +158,28 @@ func (tx *Tx) checkSize(growth int64) error {
 
 // Append takes over drafts, and returns the index of the first among those of the Update.
 func (tx *Tx) Append(drafts ...Draft) (int, error) {
-	var size int64
-	for i := range drafts {
-		size += drafts[i].Footprint()
-	}
+	size := sizeOf(drafts)
 	if err := tx.checkSize(size); err != nil {
 		return 0, err
 	}
-	tx.request.Drafts, tx.draftBytes = append(tx.request.Drafts, drafts...), tx.draftBytes+size
-	return len(tx.request.Drafts) - len(drafts), nil
+	tx.drafts, tx.draftBytes = append(tx.drafts, drafts...), tx.draftBytes+size
+	return len(tx.drafts) - len(drafts), nil
 }
 
 // Draft returns one that was appended. After Commit it has its Result.
-func (tx *Tx) Draft(index int) *Draft { return &tx.request.Drafts[index] }
+func (tx *Tx) Draft(index int) *Draft { return &tx.drafts[index] }
 
 // Ack holds a lease until the Update ends, and finishes its message if that is stored.
-func (tx *Tx) Ack(l *Lease) error {
-	claimed, err := l.claim()
-	if err == nil {
-		tx.claims = append(tx.claims, claimed)
-	}
-	return err
-}
+func (tx *Tx) Ack(l *Lease) error { return tx.claims.Add(l) }
 
 // Change has the Update cancel a scheduled message, or move it if due is not zero.
 // It looks for the message on the writer, which has the Updates before this one.
 func (tx *Tx) Change(topic, name string, due Due) error {
-	change := scheduleChange{topic: topic, name: name, due: due}
-	var found scheduled
-	err := tx.engine.writer.do(tx.ctx, &Request{prepare: func(c *commit) (err error) {
-		found, err = change.findIn(c)
-		return err
-	}})
-	if err != nil {
+	e, change := tx.engine, timers.Change{Topic: topic, Name: name, Due: due}
+	if err := e.queue.Do(tx.ctx, func(b *commit.Batch) error { return change.Find(e.log.In(b)) }); err != nil {
 		return err
 	}
-	change.found = &found
-	return tx.changes.add(change)
+	return tx.changes.Add(change)
 }
 
 // Set takes over a key's value, or deletes the key if value is nil.
@@ -249,7 +212,7 @@ func (tx *Tx) Get(key string) (value []byte, err error) {
 			return bytes.Clone(tx.readQueued(queued)), nil
 		}
 	}
-	if err := tx.engine.shared.store.Read(func(s *store.Snapshot) { value = s.Value(key) }); err != nil {
+	if err := tx.engine.store.Read(func(s *store.Snapshot) { value = s.Value(key) }); err != nil {
 		return nil, err
 	}
 	if old, changed := tx.engine.values.oldValue(tx, key); changed {
@@ -260,7 +223,7 @@ func (tx *Tx) Get(key string) (value []byte, err error) {
 
 func (tx *Tx) readQueued(q queuedValue) []byte {
 	if tx.readFrom == nil {
-		tx.readFrom = map[*Request]struct{}{}
+		tx.readFrom = map[*Tx]struct{}{}
 	}
 	tx.readFrom[q.by] = struct{}{}
 	return q.value
@@ -322,11 +285,11 @@ func (tx *Tx) storedPage(prefix, from string) (page map[string][]byte, last stri
 		return nil, "", err
 	}
 	page = map[string][]byte{}
-	err = tx.engine.shared.store.Read(func(s *store.Snapshot) {
+	err = tx.engine.store.Read(func(s *store.Snapshot) {
 		size := 0
 		for key, value := range s.Values(from, len(prefix)) {
 			page[key], size = value, size+len(key)+len(value)
-			if len(page) == pageRecords || size >= pageBytes {
+			if len(page) == topics.PageRecords || size >= topics.PageBytes {
 				last = key
 				break
 			}

@@ -1,10 +1,11 @@
 package engine
 
 import (
-	"context"
 	"maps"
 	"strings"
 	"sync"
+
+	"github.com/mq/mq/internal/engine/commit"
 )
 
 // values lies between the application's stored keys and a Tx. No snapshot stays
@@ -13,7 +14,7 @@ import (
 type values struct {
 	turn chan struct{} // It has a token while an Update's function runs.
 
-	mu     sync.Mutex // It guards the rest, and each View's before. Its holder may take the inbox's mutex.
+	mu     sync.Mutex // It guards the rest, and each View's before. Its holder may queue a request.
 	queued map[string]queuedValue
 	views  map[*Tx]struct{}
 	before map[string][]byte // These are the old values of the commit under way.
@@ -21,41 +22,40 @@ type values struct {
 
 type queuedValue struct {
 	value []byte
-	by    *Request
+	by    *Tx
 }
 
 func newValues() *values {
 	return &values{turn: make(chan struct{}, 1), queued: map[string]queuedValue{}, views: map[*Tx]struct{}{}}
 }
 
-// queue hands an Update to the inbox, and its writes to the Updates after it.
-func (v *values) queue(ctx context.Context, q *inbox, r *Request, writes map[string][]byte) (first bool, err error) {
+// queue hands an Update to the queue, and its writes to the Updates after it.
+func (v *values) queue(q *commit.Queue, tx *Tx) error {
 	v.mu.Lock()
 	defer v.mu.Unlock()
-	first, err = q.put(ctx, r)
-	if err != nil {
-		return false, err
+	if err := q.Put(tx.ctx, &tx.request); err != nil {
+		return err
 	}
-	for key, value := range writes {
-		v.queued[key] = queuedValue{value, r}
+	for key, value := range tx.writes {
+		v.queued[key] = queuedValue{value, tx}
 	}
-	return first, nil
+	return nil
 }
 
 // withdraw follows the end of an Update's commit, whether that stored it or not.
-func (v *values) withdraw(r *Request, writes map[string][]byte) {
+func (v *values) withdraw(tx *Tx) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	v.before = nil
-	for key := range writes {
-		if v.queued[key].by == r {
+	for key := range tx.writes {
+		if v.queued[key].by == tx {
 			delete(v.queued, key)
 		}
 	}
 }
 
 // write adds an Update's writes to a commit, and keeps the old values for Views.
-func (v *values) write(c *commit, writes map[string][]byte) {
+func (v *values) write(b *commit.Batch, writes map[string][]byte) {
 	if len(writes) == 0 {
 		return
 	}
@@ -66,14 +66,14 @@ func (v *values) write(c *commit, writes map[string][]byte) {
 	}
 	for key, value := range writes {
 		if _, noted := v.before[key]; !noted {
-			v.before[key] = c.Value(key)
+			v.before[key] = b.Value(key)
 			for view := range v.views {
 				if _, noted := view.before[key]; !noted {
 					view.before[key] = v.before[key]
 				}
 			}
 		}
-		c.SetValue(key, value)
+		b.SetValue(key, value)
 	}
 }
 

@@ -20,15 +20,20 @@ func (l *Lease) Claim() Claim {
 	return c
 }
 
-// FirstGivenUp claims the oldest message that is to be dead-lettered.
-func (s *State) FirstGivenUp() (Claim, bool) {
-	m := s.givenUp.first()
-	if m == nil {
-		return Claim{}, false
+// FirstGivenUp returns the offset of the oldest message that is to be dead-lettered, or None.
+func (s *State) FirstGivenUp() int64 {
+	if m := s.givenUp.first(); m != nil {
+		return m.Offset
 	}
+	return None
+}
+
+// ClaimGivenUp claims that message, which must exist.
+func (s *State) ClaimGivenUp() Claim {
+	m := s.givenUp.first()
 	c := s.claim(m)
 	s.move(m, Settled)
-	return c, true
+	return c
 }
 
 func (s *State) claim(m *slot) Claim {
@@ -39,10 +44,10 @@ func (s *State) claim(m *slot) Claim {
 // void reports whether the message has been taken from the group meanwhile.
 func (c Claim) void() bool { return c.state.revoked || c.slot.dropped }
 
-// Settle makes the next Changes record the message as finished.
-func (c Claim) Settle() {
+// Settle says whether the next Changes are to record the message as finished.
+func (c Claim) Settle(finished bool) {
 	if !c.void() {
-		c.slot.settling = true
+		c.slot.settling = finished
 		c.state.touch(c.slot)
 	}
 }

@@ -156,7 +156,7 @@ func TestAClaimStoredBeforeACrashPassesItsKeyOn(t *testing.T) {
 	lease := b.takeAll(epoch)[0]
 	claim := lease.Claim()
 	assert.ErrorIs(t, lease.Ack(), ErrStale)
-	claim.Settle()
+	claim.Settle(true)
 	b.save()
 	b.crash()
 	assert.Equal(t, []int64{1}, b.ackAll(epoch))
@@ -192,7 +192,5 @@ func TestOnlyACrashWhileAloneConvicts(t *testing.T) {
 	b.save()
 	b.crash()
 	assert.Empty(t, b.takeAll(epoch))
-	claim, ok := b.FirstGivenUp()
-	require.True(t, ok)
-	assert.EqualValues(t, 1, claim.Offset)
+	assert.EqualValues(t, 1, b.FirstGivenUp())
 }

@@ -12,6 +12,12 @@ type Batch struct {
 	size   overlaySize
 	packer *packer
 
+	base     *node // the overlay before it
+	appended int64 // the bytes of its records
+	largest  int64 // the largest of them
+	rowPages int64 // the room that the rows which it puts may take
+	earliest map[int64]int64
+
 	mustCommit, mustFold bool
 }
 
@@ -26,9 +32,46 @@ func (b *Batch) ForceCommit() { b.mustCommit = true }
 func (b *Batch) Folds() bool { return b.mustFold || !b.store.journalTakes(b.sizeSoFar()) }
 
 // HasRoom reports whether work that can wait may add more to the batch.
-func (b *Batch) HasRoom() bool {
+func (b *Batch) HasRoom() bool { return b.HasRoomFor(0) }
+
+// HasRoomFor is HasRoom for some more bytes.
+func (b *Batch) HasRoomFor(bytes int64) bool {
 	size := b.sizeSoFar()
-	return size.inPages()+b.store.Rewritten(size.rows+b.store.unfolded.rows) < b.store.Spare()
+	return bytes+size.inPages()+b.store.Rewritten(size.rows+b.store.unfolded.rows) < b.store.Spare()
+}
+
+// Mark is how far a batch had come at some moment.
+type Mark struct {
+	Appended, Rows int64
+	writes         int
+}
+
+// Mark returns how far the batch has come.
+func (b *Batch) Mark() Mark { return Mark{b.appended, b.size.rows, len(b.writes)} }
+
+// Added returns the room that the batch's records and rows take, the size of the pages
+// that its rows replace, and that of its largest record.
+func (b *Batch) Added() (bytes, rewritten, largest int64) {
+	return b.appended + b.rowPages, b.store.Rewritten(b.size.rows), b.largest
+}
+
+// GrowthSince returns the bytes that the batch has added since a mark, less those of the
+// rows that it has replaced or deleted. It looks each of them up.
+func (b *Batch) GrowthSince(m Mark) int64 {
+	latest := map[string][]byte{}
+	for _, w := range b.writes[m.writes:] {
+		if w.table == tableState {
+			latest[string(w.key)] = w.payload()
+		}
+	}
+	growth, before := b.appended-m.Appended, Snapshot{file: b.file, tx: b.tx, overlay: b.base}
+	sizeOf := func(key string, payload []byte) int64 {
+		return bit(payload != nil) * int64(len(key)+len(payload)+checksumSize+entryOverhead)
+	}
+	for key, payload := range latest {
+		growth += sizeOf(key, payload) - sizeOf(key, before.get(tableState, []byte(key)))
+	}
+	return growth
 }
 
 // Unfolded returns the bytes of the batch and of all the commits since the last fold.
@@ -60,12 +103,16 @@ func (b *Batch) putIfChanged(table table, key, payload []byte) {
 func (b *Batch) delete(table table, key []byte) { b.set(write{table, key, nil}) }
 
 func (b *Batch) set(w write) {
+	if len(b.writes) == 0 {
+		b.base = b.overlay
+	}
 	b.overlay = b.overlay.with(&w, b.owner)
 	b.writes = append(b.writes, w)
 	b.size.count(&w)
 	switch w.table {
 	case tableState:
 		b.windows = nil
+		b.rowPages += w.inPages()
 	case tableLog:
 		b.chunk = Chunk{}
 	default:
@@ -79,5 +126,18 @@ func (b *Batch) keepChunks() {
 		if w.table == tableLog {
 			b.overlay.find(tableLog, w.key).value = bytes.Clone(w.value)
 		}
+	}
+}
+
+// inPages returns the room that a row may take. Those of the application's values are
+// large or come in key order, so they fill their leaves.
+func (w *write) inPages() int64 {
+	switch size := int64(len(w.key)+len(w.value)) + entryOverhead; {
+	case w.value == nil:
+		return 0
+	case w.key[0] == kindValue || w.key[0] == kindValuePiece:
+		return size
+	default:
+		return RowsFill * size
 	}
 }

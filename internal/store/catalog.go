@@ -10,13 +10,13 @@ import (
 // These are the kinds of row in the state table. docs/format.md lists what follows each in a key.
 const (
 	kindValuePiece   = 'A'
+	kindFiredCopy    = 'F'
 	kindGarbage      = 'L'
 	kindArrivals     = 'T'
 	kindValue        = 'a'
 	kindDamaged      = 'b'
 	kindCounts       = 'c'
 	kindDue          = 'd'
-	kindDedupExpiry  = 'e'
 	kindFired        = 'f'
 	kindSubscription = 'g'
 	kindRemovedAhead = 'h'
@@ -31,7 +31,6 @@ const (
 	kindDedup        = 'u'
 	kindWait         = 'w'
 	kindRemoved      = 'x'
-	kindExpiry       = 'z'
 )
 
 const headKey = "head"
@@ -52,6 +51,8 @@ type Head struct {
 	Time, Skew int64
 	// The clock was last found set back at the steady time SetBackAt, when the log ended at SetBackEnd.
 	SetBackAt, SetBackEnd int64
+	// Converting says that a Conversion has yet to end.
+	Converting bool
 }
 
 // storedHead adds what only the store needs.
@@ -64,13 +65,15 @@ type storedHead struct {
 
 func (h storedHead) appendTo(f fields) fields {
 	return f.ints(h.End, h.Indexed, h.rows, h.NextID, h.DelaysSent, h.HalvesSent, h.Largest, bit(h.Clean),
-		h.OpenHalves, bit(h.Orphans), h.Time, h.Skew, h.SetBackAt, h.SetBackEnd, h.sequence, h.journalID, h.LargestFold)
+		h.OpenHalves, bit(h.Orphans)|bit(h.Converting)<<1, h.Time, h.Skew, h.SetBackAt, h.SetBackEnd, h.sequence, h.journalID, h.LargestFold)
 }
 
 func parseHead(f *fields) (h storedHead) {
 	h.End, h.Indexed, h.rows = f.int(), f.int(), f.int()
 	h.NextID, h.DelaysSent, h.HalvesSent, h.Largest, h.Clean = f.int(), f.int(), f.int(), f.int(), f.bool()
-	h.OpenHalves, h.Orphans, h.Time, h.Skew = f.optional(), f.optional() != 0, f.optional(), f.optional()
+	h.OpenHalves = f.optional()
+	flags := f.optional()
+	h.Orphans, h.Converting, h.Time, h.Skew = flags&1 != 0, flags&2 != 0, f.optional(), f.optional()
 	h.SetBackAt, h.SetBackEnd, h.sequence, h.journalID = f.optional(), f.optional(), f.optional(), f.optional()
 	h.LargestFold = f.optional()
 	return h

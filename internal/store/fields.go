@@ -111,6 +111,13 @@ func (f *fields) optional() int64 {
 	return f.int()
 }
 
+func (f fields) all() (values []int64) {
+	for len(f) > 0 {
+		values = append(values, f.int())
+	}
+	return values
+}
+
 func (f *fields) bool() bool { return f.int() != 0 }
 
 func (f *fields) readList() (values []int64) {

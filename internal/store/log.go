@@ -113,6 +113,7 @@ func (b *Batch) Append(r record.Record) {
 		b.EndChunk()
 	}
 	b.packer.add(r)
+	b.appended, b.largest = b.appended+int64(len(r))+RecordOverhead, max(b.largest, int64(len(r)))
 }
 
 // EndChunk has the next record start a new chunk.

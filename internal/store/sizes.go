@@ -11,15 +11,22 @@ const sizesKey = "sizes"
 // up to date, whatever kinds there are, and stores it in the meta bucket.
 type rowSizes map[byte]int64
 
-// waitingRecords stands in rowSizes for the records of delays and halves. No row has this kind.
-const waitingRecords = 0
+// These stand in rowSizes for what is not a kind of row.
+const (
+	waitingRecords = 0   // the records of delays and halves
+	dedupTimers    = 'e' // the part of the due index that DedupKeys owns
+)
 
 // count adds a row (+1) or takes one away (-1). A nil value is no row.
 func (r rowSizes) count(key, value []byte, sign int64) {
 	if len(value) < checksumSize {
 		return
 	}
-	r[key[0]] += sign * int64(len(key)+len(value)+entryOverhead)
+	kind := key[0]
+	if kind == kindDue && len(key) > 8 && stateNumber(key, 0) == DedupKeys {
+		kind = dedupTimers
+	}
+	r[kind] += sign * int64(len(key)+len(value)+entryOverhead)
 	if key[0] == kindWait {
 		r[waitingRecords] += sign * parseWait(0, value[:len(value)-checksumSize]).Size
 	}
@@ -49,6 +56,7 @@ type StateSizes struct {
 	Unfinished int64 // These are the rows of messages that groups have begun.
 	Waits      int64 // These are the delays and halves, with their records.
 	Dedup      int64
+	Names      int64 // These go with their messages.
 	Values     int64
 	Other      int64
 }

@@ -21,6 +21,8 @@ var (
 	ChunksToRecheck = Set{kindRecheck, group.None}
 	// ChunksWithGarbage is the keys of chunks that have dead records, but too few to be rewritten unless room is short.
 	ChunksWithGarbage = Set{kindGarbage, group.None}
+	// FiredCopies is the messages that a Fired leads to.
+	FiredCopies = Set{kindFiredCopy, group.None}
 	// Damaged is the records that have been set aside.
 	Damaged = Set{kindDamaged, group.None}
 )
@@ -110,14 +112,63 @@ func (b *Batch) Remove(set Set, offset int64) {
 	}
 }
 
-// The due index has a part for each owner. Besides these two, an owner is a
+// The due index has a part for each owner. Besides these, an owner is a
 // subscription's id, or a number from 1<<62 on for a producer group's halves.
 const (
 	// WallDelays owns the messages that wait for a wall time.
 	WallDelays = 0
 	// SteadyDelays owns those that wait for a steady time.
 	SteadyDelays = -1
+	// Expiries owns the wall times at which messages expire.
+	Expiries = -2
+	// DedupKeys owns the steady times at which dedup keys were first sent.
+	DedupKeys = -3
 )
+
+// Timer is an entry of the due index.
+type Timer struct {
+	Owner, At, Offset int64
+	// Data is the owner's.
+	Data []int64
+}
+
+func (t Timer) key() []byte { return stateKey(kindDue, t.Owner, t.At, t.Offset) }
+
+// PutTimer stores one.
+func (b *Batch) PutTimer(t Timer) {
+	b.put(tableState, t.key(), ints(t.Data...))
+	if earliest, ok := b.earliest[t.Owner]; !ok || t.At < earliest {
+		if b.earliest == nil {
+			b.earliest = map[int64]int64{}
+		}
+		b.earliest[t.Owner] = t.At
+	}
+}
+
+// EarliestTimers returns, by owner, the earliest time that PutTimer has been given.
+func (b *Batch) EarliestTimers() map[int64]int64 { return b.earliest }
+
+// DeleteTimer undoes PutTimer.
+func (b *Batch) DeleteTimer(t Timer) { b.delete(tableState, t.key()) }
+
+// TimerAt returns a timer, if there is one with this owner, time and offset.
+func (s *Snapshot) TimerAt(owner, at, offset int64) (Timer, bool) {
+	t := Timer{Owner: owner, At: at, Offset: offset}
+	payload := s.get(tableState, t.key())
+	t.Data = fields(payload).all()
+	return t, payload != nil
+}
+
+// Timers yields an owner's, from a time on, soonest first.
+func (s *Snapshot) Timers(owner, from int64) iter.Seq[Timer] {
+	return func(yield func(Timer) bool) {
+		for key, payload := range s.scan(tableState, stateKey(kindDue, owner, from), 9) {
+			if !yield(Timer{owner, stateNumber(key, 1), stateNumber(key, 2), fields(payload).all()}) {
+				return
+			}
+		}
+	}
+}
 
 // Wait is a delayed message or an open half: a record in the log that is not yet in its topic.
 type Wait struct {
@@ -136,11 +187,13 @@ func (w Wait) IsHalf() bool { return w.Owner > 0 }
 // PutWait stores a new wait.
 func (b *Batch) PutWait(w Wait) {
 	b.put(tableState, Waits.key(w.Offset), ints(w.Owner, w.Due, w.TopicID, int64(w.Checks), w.Dedup[0], w.Dedup[1], w.Size))
-	b.put(tableState, stateKey(kindDue, w.Owner, w.Due, w.Offset), nil)
+	b.PutTimer(w.timer())
 	if !w.IsHalf() {
 		b.put(tableState, w.scheduledKey(), nil)
 	}
 }
+
+func (w Wait) timer() Timer { return Timer{Owner: w.Owner, At: w.Due, Offset: w.Offset} }
 
 // scheduledKey is a delay's place in the list of its topic.
 func (w Wait) scheduledKey() []byte {
@@ -155,7 +208,7 @@ func (s *Snapshot) Scheduled(topicID, owner, due, offset int64) iter.Seq2[int64,
 // DeleteWait undoes PutWait.
 func (b *Batch) DeleteWait(w Wait) {
 	b.delete(tableState, Waits.key(w.Offset))
-	b.delete(tableState, stateKey(kindDue, w.Owner, w.Due, w.Offset))
+	b.DeleteTimer(w.timer())
 	if !w.IsHalf() {
 		b.delete(tableState, w.scheduledKey())
 	}
@@ -193,26 +246,20 @@ type Fired struct{ Offset, Copy, TopicID int64 }
 // PutFired stores one.
 func (b *Batch) PutFired(f Fired) {
 	b.put(tableState, stateKey(kindFired, f.Offset), ints(f.Copy, f.TopicID))
+	b.put(tableState, FiredCopies.key(f.Copy), ints(f.Offset))
 }
 
-// DeleteFired undoes PutFired.
-func (b *Batch) DeleteFired(f Fired) { b.delete(tableState, stateKey(kindFired, f.Offset)) }
-
-// FiredFrom yields them from an offset on.
-func (s *Snapshot) FiredFrom(offset int64) iter.Seq[Fired] {
-	return func(yield func(Fired) bool) {
-		for key, payload := range s.scan(tableState, stateKey(kindFired, offset), 1) {
-			if f := fields(payload); !yield(Fired{stateNumber(key, 0), f.int(), f.int()}) {
-				return
-			}
-		}
-	}
+// DeleteFired undoes PutFired, for one of FiredCopies.
+func (b *Batch) DeleteFired(copyOffset int64) {
+	f := fields(b.get(tableState, FiredCopies.key(copyOffset)))
+	b.delete(tableState, stateKey(kindFired, f.int()))
+	b.delete(tableState, FiredCopies.key(copyOffset))
 }
 
 // FiredAt returns the one for an offset, if there is one.
 func (s *Snapshot) FiredAt(offset int64) (Fired, bool) {
-	for f := range s.FiredFrom(offset) {
-		return f, f.Offset == offset
+	if f := fields(s.get(tableState, stateKey(kindFired, offset))); f != nil {
+		return Fired{offset, f.int(), f.int()}, true
 	}
 	return Fired{}, false
 }
@@ -240,56 +287,22 @@ func (s *Snapshot) FirstSend(topicID int64, d Digest) (FirstSend, bool) {
 	return FirstSend{f.int(), int32(f.int()), f.int(), f.int(), f.readText()}, true
 }
 
-// PutFirstSend replaces what FirstSend returns.
+func (f FirstSend) timer(topicID int64, d Digest) Timer {
+	return Timer{Owner: DedupKeys, At: f.At, Offset: f.LogOffset, Data: []int64{topicID, d[0], d[1]}}
+}
+
+// PutFirstSend replaces what FirstSend returns, and its timer.
 func (b *Batch) PutFirstSend(topicID int64, d Digest, first FirstSend) {
-	b.deleteFirstSend(topicID, d)
+	if old, ok := b.FirstSend(topicID, d); ok {
+		b.DeleteTimer(old.timer(topicID, d))
+	}
 	payload := ints(first.At, int64(first.QueueID), first.QueueOffset, first.LogOffset).text(first.ID)
 	b.put(tableState, stateKey(kindDedup, topicID, d[0], d[1]), payload)
-	b.put(tableState, stateKey(kindDedupExpiry, first.At, topicID, d[0], d[1]), nil)
+	b.PutTimer(first.timer(topicID, d))
 }
 
-func (b *Batch) deleteFirstSend(topicID int64, d Digest) {
-	if first, ok := b.FirstSend(topicID, d); ok {
-		b.delete(tableState, stateKey(kindDedup, topicID, d[0], d[1]))
-		b.delete(tableState, stateKey(kindDedupExpiry, first.At, topicID, d[0], d[1]))
-	}
-}
-
-// OldestFirstSend returns the time of the oldest, or math.MaxInt64.
-func (s *Snapshot) OldestFirstSend() int64 {
-	for key := range s.scan(tableState, stateKey(kindDedupExpiry), 1) {
-		return stateNumber(key, 0)
-	}
-	return never
-}
-
-// ExpireFirstSends deletes at most max of those made up to a time, and returns how
-// many. It stops sooner if the batch has no room for more.
-func (b *Batch) ExpireFirstSends(upTo int64, max int) (n int) {
-	for key := range b.scan(tableState, stateKey(kindDedupExpiry), 1) {
-		if n == max || stateNumber(key, 0) > upTo || n > 0 && !b.HasRoom() {
-			break
-		}
-		b.deleteFirstSend(stateNumber(key, 1), Digest{stateNumber(key, 2), stateNumber(key, 3)})
-		n++
-	}
-	return n
-}
-
-// StateBytes returns the size of all state rows, or stops at the first sum above
-// limit. It leaves out the unfinished messages of the subscriptions in without.
-func (s *Snapshot) StateBytes(limit int64, without map[int64]bool) (size int64) {
-	for key, payload := range s.scan(tableState, nil, 0) {
-		if kind := key[0]; (kind == kindRow || kind == kindDue || kind == kindTail) && without[stateNumber(key, 0)] {
-			continue
-		}
-		size += int64(len(key)+len(payload)) + 4 + entryOverhead
-		if size > limit {
-			break
-		}
-	}
-	return size
-}
+// DeleteFirstSend deletes the one that a timer of DedupKeys is for.
+func (b *Batch) DeleteFirstSend(t Timer) { b.delete(tableState, stateKey(kindDedup, t.Data...)) }
 
 // foldedSizes returns the sizes as of the last fold, or false if the file has none.
 func (s *Snapshot) foldedSizes() (rowSizes, bool) {
@@ -330,7 +343,7 @@ func (s *Snapshot) StateSizes() StateSizes {
 	}
 	found := StateSizes{
 		Unfinished: take(kindRow, kindTail), Waits: take(kindWait, kindScheduled, waitingRecords),
-		Dedup: take(kindDedup, kindDedupExpiry, kindName), Values: take(kindValue, kindValuePiece),
+		Dedup: take(kindDedup, dedupTimers), Names: take(kindName), Values: take(kindValue, kindValuePiece),
 	}
 	for _, size := range sizes {
 		found.Other += size

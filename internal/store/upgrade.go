@@ -1,7 +1,6 @@
 package store
 
 import (
-	"crypto/sha256"
 	"errors"
 
 	"github.com/mq/mq/internal/errs"
@@ -60,6 +59,7 @@ func raiseVersion(b *Batch, from int64) Head {
 	head := b.store.head.Head
 	b.put(tableMeta, []byte(formatKey), ints(formatVersion))
 	b.put(tableMeta, []byte(deriveKey), ints(from))
+	head.Converting = true
 	if from < 2 {
 		b.put(tableMeta, []byte(sizesKey), b.store.sizes.encode())
 		head = b.Recount(head)
@@ -72,7 +72,7 @@ func deriveRows(b *Batch, from int64) {
 		cutLastValues(b)
 		indexRows(b)
 		linkBackwards(b)
-		nameDelays(b)
+		b.NameDelays()
 	}
 	if from < 3 {
 		lineUpUniqueKeys(b)
@@ -179,18 +179,16 @@ func linkBackwards(b *Batch) {
 	}
 }
 
-// nameDelays has each delay's unique key lead to it, and its id unless that does so
-// by itself. Version 1 has no names. A name that a later message has is left to that.
-func nameDelays(b *Batch) {
+// NameDelays has each delay's unique key lead to it, and its id unless that does so by itself.
+// It is for version 1, and for Salvage. A name that a later message has is left to that.
+func (b *Batch) NameDelays() {
 	for w := range b.WaitsFrom(0) {
 		r := b.Record(w.Offset)
 		if w.IsHalf() || r == nil {
 			continue
 		}
 		indexed := record.IndexedIn(r.Properties())
-		name := func(prefix string, text []byte) {
-			sum := sha256.Sum256(append([]byte(prefix), text...))
-			digest := Digest{int64(be.Uint64(sum[:])), int64(be.Uint64(sum[8:])) | 1}
+		name := func(digest Digest) {
 			if holder, taken := b.Named(w.TopicID, digest); taken && holder.LogOffset >= w.Offset {
 				return
 			}
@@ -200,10 +198,10 @@ func nameDelays(b *Batch) {
 			})
 		}
 		if len(indexed.UniqueKey) > 0 {
-			name("key ", indexed.UniqueKey)
+			name(UniqueName(string(indexed.UniqueKey)))
 		}
 		if len(indexed.ID) > 0 && !record.EndsIn(indexed.ID, w.Offset) {
-			name("id ", indexed.ID)
+			name(IDName(string(indexed.ID)))
 		}
 	}
 }

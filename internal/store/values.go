@@ -72,16 +72,6 @@ func ValueFootprint(key string, size int64) int64 {
 	return int64(len(key)) + size + rowOverhead
 }
 
-// StoredValueFootprint returns the stored size of a key and its value, or 0 if there is none.
-func (s *Snapshot) StoredValueFootprint(key string) int64 {
-	row := s.get(tableState, valueKey(key))
-	if row == nil {
-		return 0
-	}
-	size, _, _ := cutValue(row)
-	return ValueFootprint(key, max(size, int64(len(row))))
-}
-
 // SetValue stores a copy of value, or deletes the key if value is nil.
 func (b *Batch) SetValue(key string, value []byte) {
 	oldSize, _, wasCut := cutValue(b.get(tableState, valueKey(key)))
@@ -89,7 +79,7 @@ func (b *Batch) SetValue(key string, value []byte) {
 	switch {
 	case isCut:
 		b.setPieces(key, value, oldSize)
-		row = fields(slices.Clip(piecesMark)).ints(int64(len(value)), int64(crc32.Checksum(value, castagnoli)))
+		row = fields(slices.Clip(piecesMark)).ints(int64(len(value)), 1<<32|int64(crc32.Checksum(value, castagnoli))) // The high bit fixes the row's length.
 	case wasCut:
 		b.setPieces(key, nil, oldSize)
 	}

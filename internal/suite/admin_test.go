@@ -173,7 +173,7 @@ func TestDeleteTopicFreesTheRoomOfItsDelaysAndHalves(t *testing.T) {
 	}
 }
 
-func TestAChangeThatFindsTheDiskFullSaysThatItHolds(t *testing.T) {
+func TestAChangeThatFindsTheDiskFullChangesNothing(t *testing.T) {
 	inBubble(t, mq.Options{}, func(t *testing.T, r *rig) {
 		r.sendText("t", "skipped")
 		r.sendText("deleted", "x")
@@ -185,21 +185,23 @@ func TestAChangeThatFindsTheDiskFullSaysThatItHolds(t *testing.T) {
 			}
 			return commit()
 		}))
+		before := r.stats()
 		full.Store(true)
 		for _, change := range []func() error{
 			func() error { return r.Seek(t.Context(), "g", "t", mq.Latest) },
 			func() error { return r.DeleteTopic(t.Context(), "deleted") },
+			func() error { return r.DeleteGroup(t.Context(), "g") },
+			func() error { return r.Pause(t.Context(), "g") },
 			func() error { return errorOnly(r.NewConsumer(mq.ConsumerOptions{Group: "new", Topic: "t"})) },
 		} {
-			err := change()
-			require.ErrorIs(t, err, mq.ErrFull)
-			require.ErrorContains(t, err, "the change holds")
+			require.ErrorIs(t, change(), mq.ErrFull)
+			require.Equal(t, before.Groups, r.stats().Groups)
 		}
 
 		full.Store(false)
 		r.reopen()
-		require.Nil(t, r.poll(r.worker(mq.ConsumerOptions{})))
-		require.ErrorIs(t, errorOnly(r.Log().Queues("deleted")), mq.ErrNotFound)
-		r.expect(r.worker(mq.ConsumerOptions{Group: "new", Start: mq.Latest}), "skipped", 1)
+		r.expect(r.worker(mq.ConsumerOptions{}), "skipped", 1)
+		require.Equal(t, []string{"x"}, r.bodies("deleted"))
+		require.Nil(t, r.poll(r.worker(mq.ConsumerOptions{Group: "new", Start: mq.Latest})))
 	})
 }

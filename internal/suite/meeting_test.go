@@ -16,7 +16,7 @@ import (
 
 // These tests are for places where two features meet.
 
-func TestARetirementThatFindsTheDiskFullIsStoredByClose(t *testing.T) {
+func TestARetirementThatFindsTheDiskFullCanBeRepeated(t *testing.T) {
 	for name, c := range map[string]struct {
 		change func(*rig) error
 		groups int
@@ -33,6 +33,7 @@ func TestARetirementThatFindsTheDiskFullIsStoredByClose(t *testing.T) {
 				require.NoError(t, errors.Join(consumer.Close(), r.Flush(t.Context()), r.Flush(t.Context())))
 				commitFaults[0].inject(t, r.Broker, 1)
 				require.ErrorIs(t, c.change(r), mq.ErrFull)
+				require.NoError(t, c.change(r))
 
 				r.reopen()
 				require.Len(t, r.stats().Groups, c.groups)

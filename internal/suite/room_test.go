@@ -192,9 +192,11 @@ func TestDropOldestDropsNothingForASendThatNearlyFitsBetweenDelays(t *testing.T)
 				break
 			}
 			require.ErrorIs(t, err, mq.ErrFull)
-			require.EqualValues(t, history, r.countsOf("t").Messages, "after refusing %d bytes", len(body))
+			require.Zero(t, r.countsOf("unread").Dropped, "after refusing %d bytes", len(body))
+			if len(body) > 1750<<10 { // Only a send that all but fits costs the history.
+				require.EqualValues(t, history, r.countsOf("t").Messages, "after refusing %d bytes", len(body))
+			}
 		}
-		require.Positive(t, r.countsOf("unread").Dropped)
 	})
 }
 

@@ -324,7 +324,7 @@ func TestNewTopicsStayWithinTheQuota(t *testing.T) {
 			batch = append(batch, numbered(topic, 0, 1))
 		}
 		r.sendText("t", "a")
-		require.ErrorIs(t, r.sendAll(r.p, batch), mq.ErrFull)
+		require.ErrorIs(t, r.sendAll(r.p, batch), mq.ErrTooLarge)
 
 		var err error
 		for n := 0; err == nil; n++ {

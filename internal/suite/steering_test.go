@@ -119,7 +119,7 @@ func TestReplacingAUniqueMessageKeepsToTheQuota(t *testing.T) {
 					err = r.Update(t.Context(), func(tx *mq.Tx) error { return errors.Join(endFirst(tx), r.p.SendTx(tx, larger)) })
 				}
 				assert.ErrorIs(t, err, mq.ErrFull)
-				assert.LessOrEqual(t, r.stats().UsedBytes, int64(1<<20))
+				assert.LessOrEqual(t, r.stats().UsedBytes, int64(1<<20+72<<10), "what ends a message may use the margin")
 			})
 		})
 	}

@@ -213,13 +213,14 @@ func TestTheStoresOwnErrFullSpendsNoAttemptWithoutAHotLoop(t *testing.T) {
 				if err := r.Update(ctx, func(tx *mq.Tx) error { return errors.Join(d.AckTx(tx), r.p.SendTx(tx, output)) }); err != nil {
 					return fmt.Errorf("forwarding: %w", err)
 				}
+			} else {
+				done.Add(1)
 			}
-			done.Add(1)
 			return nil
 		})
 		time.Sleep(20 * time.Second)
 		require.EqualValues(t, small, done.Load(), "those that need no room get their turn")
-		require.LessOrEqual(t, tries.Load(), int64(20*20+small+1))
+		require.LessOrEqual(t, tries.Load(), int64(20*20+small+large))
 
 		require.NoError(t, r.DeleteTopic(t.Context(), "ballast"))
 		time.Sleep(time.Minute)

@@ -1,0 +1,142 @@
+package commit
+
+import (
+	"github.com/mq/mq/internal/clock"
+	"github.com/mq/mq/internal/engine/space"
+	"github.com/mq/mq/internal/record"
+	"github.com/mq/mq/internal/store"
+)
+
+// Purpose is what a commit is for, besides its operations.
+type Purpose int
+
+// The purposes.
+const (
+	Routine    Purpose = iota
+	Reclaiming         // It frees all that can be freed, a large step at a time, and copies no message.
+	Opening
+	Closing
+)
+
+// A job takes no more than this of a commit, so that its backlog does not hold up sends.
+const (
+	JobRows  = 512
+	jobBytes = 1 << 20
+)
+
+// Batch is one commit while it is being built.
+type Batch struct {
+	*store.Batch
+	Purpose Purpose
+	Now     clock.Instant
+	// Head is stored with the batch.
+	Head store.Head
+	// SetBack says that this commit has found the wall clock set back.
+	SetBack bool
+	// Progress says that the commit frees room, or comes nearer to that.
+	Progress bool
+
+	queue     *Queue
+	start     int64 // the end of the log before it
+	read      int64 // the size of the records that it has read
+	onPublish []func(stored bool)
+
+	line     space.Line // of the operation being applied
+	optional bool       // of the operation being applied
+	releases []func() Release
+	blocked  *Need // what a job has found no room for
+}
+
+func (q *Queue) newBatch(purpose Purpose) *Batch {
+	b := &Batch{Purpose: purpose, Now: q.clock.Now(), Head: q.head, queue: q, start: q.head.End}
+	skew := b.Now.Skew.Milliseconds()
+	b.SetBack = skew > b.Head.Skew
+	if b.SetBack {
+		b.Head.SetBackAt, b.Head.SetBackEnd = b.Now.Millis(), b.Head.End
+	}
+	b.Head.Time, b.Head.Skew, b.Head.Clean = b.Now.Millis(), skew, purpose == Closing
+	return b
+}
+
+// NewID returns a number that no topic, subscription or key run has.
+func (b *Batch) NewID() int64 {
+	b.Head.NextID++
+	return b.Head.NextID - 1
+}
+
+// Record also finds what this batch has appended.
+func (b *Batch) Record(offset int64) record.Record {
+	if offset >= b.start {
+		b.EndChunk()
+	}
+	r := b.Batch.Record(offset)
+	b.read += int64(len(r))
+	return r
+}
+
+// OnPublish has fn told whether the batch was stored, after Parts.Publish.
+func (b *Batch) OnPublish(fn func(stored bool)) { b.onPublish = append(b.onPublish, fn) }
+
+// UpTo lets the operation being applied fill the store up to a later line than space.New.
+func (b *Batch) UpTo(line space.Line) { b.line = line }
+
+// Optional says that no message may be dropped for the operation being applied.
+func (b *Batch) Optional() { b.optional = true }
+
+// Release is the room that an operation gives back by ending messages.
+type Release struct {
+	// Bytes is that of the records which it ends for every group at once.
+	Bytes int64
+	// Leeway is the space.Leeway of the others.
+	Leeway int64
+}
+
+// Releases tells what the operation being applied gives back. It is asked only near a line.
+func (b *Batch) Releases(release func() Release) { b.releases = append(b.releases, release) }
+
+// CanGoOn reports whether a job may take a further step, which reads a record and writes some rows.
+func (b *Batch) CanGoOn() bool { return b.read < MaxBytes && b.HasRoom() }
+
+// IsBusy reports whether a job that copies records has had its share of this commit.
+func (b *Batch) IsBusy() bool {
+	appended := b.Head.End - b.start
+	return appended >= jobBytes || appended > 0 && !b.HasRoom()
+}
+
+// Fits reports whether a job may copy a record of some size. If not, the writer
+// makes room after this commit, or else tries again later.
+func (b *Batch) Fits(line space.Line, size int) bool {
+	need := Need{Line: line, Cost: space.Cost{Bytes: b.Head.End - b.start + int64(size), Largest: int64(size), Leeway: int64(size)}}
+	if b.queue.room.Fits(need) {
+		return true
+	}
+	need.Bytes = int64(size)
+	b.blocked = &need
+	return false
+}
+
+// Need is the room that some work asks for.
+type Need struct {
+	Line space.Line
+	space.Cost
+	// MayDrop says that DropOldest applies.
+	MayDrop bool
+}
+
+// admit returns nil if what the operations have added since a mark fits, and else what they need.
+func (b *Batch) admit(since store.Mark, need Need) *Need {
+	room := b.queue.room
+	need.Cost = room.Measure(b)
+	if room.Fits(need) {
+		return nil
+	}
+	growth := b.GrowthSince(since)
+	for _, release := range b.releases {
+		released := release()
+		growth, need.Leeway = growth-released.Bytes, max(need.Leeway, released.Bytes+released.Leeway)
+	}
+	if room.Fits(need) || growth <= 0 && room.Fits(Need{Line: space.Freeing, Cost: need.Cost}) {
+		return nil
+	}
+	return &need
+}

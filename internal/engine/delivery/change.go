@@ -1,0 +1,249 @@
+package delivery
+
+import (
+	"iter"
+	"maps"
+	"slices"
+
+	"github.com/mq/mq/internal/engine/commit"
+	"github.com/mq/mq/internal/engine/topics"
+	"github.com/mq/mq/internal/group"
+	"github.com/mq/mq/internal/store"
+)
+
+// change is what one commit does to groups themselves. It is staged: the commit stores the
+// subscriptions as the change will leave them, and memory follows only if that succeeds.
+// So a call that fails has changed nothing. Its operation needs a commit to itself.
+// A nil change is none.
+type change struct {
+	groups  *Groups
+	added   []*subscription
+	edits   map[*subscription]func(*store.Subscription)
+	effects []func() // these run under the mutex, in order, once the added are registered
+}
+
+// IsChanging reports whether the commit under way changes groups themselves. It is for the writer.
+func (g *Groups) IsChanging() bool { return g.change != nil }
+
+func (g *Groups) stage() *change {
+	if g.change == nil {
+		g.change = &change{groups: g, edits: map[*subscription]func(*store.Subscription){}}
+	}
+	return g.change
+}
+
+// stageEdit has a subscription's row edited, and has effect do the same to memory. Until
+// then the subscription is marked, so that nothing else changes who reads it and how.
+func (g *Groups) stageEdit(s *subscription, edit func(*store.Subscription), effect func()) {
+	c := g.stage()
+	c.edits[s], c.effects = edit, append(c.effects, effect)
+	g.locked(func() { s.changing = true })
+}
+
+func (c *change) additions() []*subscription {
+	if c == nil {
+		return nil
+	}
+	return c.added
+}
+
+func (c *change) markUnsavedLocked() {
+	if c != nil {
+		for s := range c.edits {
+			s.markUnsavedLocked()
+		}
+	}
+}
+
+func (c *change) edit(s *subscription, row *store.Subscription) {
+	if c != nil && c.edits[s] != nil {
+		c.edits[s](row)
+	}
+}
+
+func (c *change) publishLocked(stored bool) {
+	if c == nil {
+		return
+	}
+	for s := range c.edits {
+		s.changing = false
+	}
+	if !stored {
+		return
+	}
+	for _, s := range c.added {
+		c.groups.registerLocked(s)
+	}
+	for _, effect := range c.effects {
+		effect()
+	}
+	c.groups.forgetRetiredLocked(maps.Keys(c.edits))
+}
+
+// subscribe stages a new subscription.
+func (g *Groups) subscribe(b *commit.Batch, groupName string, t *topics.Topic, at store.Position) *subscription {
+	at.Cursors[store.FromRetries] = max(at.Cursors[store.FromRetries], t.State().Born) // Earlier retries came from a deleted namesake.
+	row := store.Subscription{ID: b.NewID(), Group: groupName, Position: at}
+	g.locked(func() { row.Paused = g.isPausedLocked(groupName) })
+	s, c := g.newSubscription(row, t), g.stage()
+	c.added = append(c.added, s)
+	return s
+}
+
+// EnsureSubscription has a group read a topic from its end on, unless it reads it already.
+func (g *Groups) EnsureSubscription(b *commit.Batch, groupName, topic string) {
+	isIt := func(s *subscription) bool { return s.group == groupName && s.topic().Name() == topic }
+	if g.byName[groupName][topic] == nil && !slices.ContainsFunc(g.change.additions(), isIt) {
+		t := g.log.In(b).Ensure(topic, 0)
+		g.subscribe(b, groupName, t, store.Position{Cursors: store.Cursors{t.State().End}})
+	}
+}
+
+// retire stages the end of a subscription, which closes its members. Its rows are left to Purge.
+func (g *Groups) retire(s *subscription) {
+	g.stageEdit(s, func(row *store.Subscription) { row.Retired = true }, s.retireLocked)
+}
+
+func (s *subscription) retireLocked() {
+	g := s.groups
+	s.closeMembersLocked()
+	s.state.Revoke()
+	s.retired = true
+	s.watchLeasesLocked(true)
+	s.wakeLocked()
+	g.passGateLocked()
+	delete(g.givenUp, s)
+	g.retired = append(g.retired, s)
+	if ofGroup := g.byName[s.group]; ofGroup[s.topic().Name()] == s {
+		delete(ofGroup, s.topic().Name())
+		if len(ofGroup) == 0 {
+			delete(g.byName, s.group)
+		}
+	}
+	g.resumed.Wake()
+}
+
+// forgetRetiredLocked goes through each topic's readers once, however many of them have retired.
+func (g *Groups) forgetRetiredLocked(edited iter.Seq[*subscription]) {
+	var sources topics.Set
+	for s := range edited {
+		sources.Add(s.topic())
+		sources.Add(s.sources[store.FromRetries])
+	}
+	for t := range sources {
+		removeFrom(g.readers, t, func(r reader) bool { return r.retired || r.sources[r.source] != t })
+	}
+}
+
+// replace retires a subscription, and has its members go on in a new one, its heir. That
+// starts at a position, and takes over some of the old one's rows from Purge.
+func (g *Groups) replace(b *commit.Batch, old *subscription, at store.Position, rows store.Handover) *subscription {
+	heir := g.subscribe(b, old.group, old.topic(), at)
+	rows.Heir = heir.id
+	// A retry that the old one admits from now on is still ahead of its heir.
+	rows.To[store.FromRetries] = min(rows.To[store.FromRetries], heir.Cursors[store.FromRetries])
+	inherit := func() {
+		heir.filter, heir.ordered, heir.Dropped, heir.expired = old.filter, old.ordered, old.Dropped, old.expired
+	}
+	g.locked(inherit)
+	g.stageEdit(old, func(row *store.Subscription) { row.Retired, row.Handover = true, rows }, func() {
+		inherit()
+		heir.members, heir.inheriting = old.members, true
+		for _, m := range heir.members {
+			m.subs[slices.Index(m.subs, old)] = heir
+		}
+		old.members, old.heir, old.handover = nil, heir, rows
+		old.retireLocked()
+		heir.saveLocked()
+	})
+	return heir
+}
+
+// Seek moves a group within a topic. What lies before the position counts as
+// finished, and what the topic has after it is delivered anew.
+func (g *Groups) Seek(b *commit.Batch, groupName, topic string, to topics.Position) error {
+	s, tx := g.byName[groupName][topic], g.log.In(b)
+	if s == nil {
+		return noSubscription(groupName, topic)
+	}
+	v := tx.View(s.topic())
+	at := v.PositionAt(to, b.Now.Wall)
+	// No cursor would meet again a row below the floor, nor any row of a retry.
+	rows := store.Handover{From: at.Cursors, To: store.Cursors{v.Floor}}
+	if t := s.sources[store.FromRetries]; t != nil {
+		retries := tx.View(t)
+		rows.From[store.FromRetries], rows.To[store.FromRetries] = max(retries.OffsetOf(to), retries.Born), topics.NoOffset
+	}
+	g.locked(func() {
+		at.Cursors[store.FromRetries] = max(s.Cursors[store.FromRetries], rows.From[store.FromRetries])
+	})
+	g.replace(b, s, at, rows)
+	return nil
+}
+
+// DeleteGroup deletes a group's subscriptions and its retry topic.
+func (g *Groups) DeleteGroup(b *commit.Batch, groupName string) error {
+	if len(g.byName[groupName]) == 0 {
+		return NoGroup(groupName)
+	}
+	var retries *topics.Topic
+	for _, s := range g.byName[groupName] {
+		g.retire(s)
+		retries = s.sources[store.FromRetries]
+	}
+	if retries != nil {
+		g.log.In(b).Delete(retries)
+	}
+	return nil
+}
+
+// DeleteTopic deletes a topic with its subscriptions. A group whose retry topic it is stays.
+func (g *Groups) DeleteTopic(b *commit.Batch, name string) error {
+	t := g.log.Named(name)
+	if t == nil {
+		return topics.NoTopic(name)
+	}
+	for _, r := range g.readers[t] {
+		if r.source == store.FromTopic {
+			g.retire(r.subscription)
+		} else {
+			g.detachRetries(b, r.subscription, t.State().End)
+		}
+	}
+	c := g.stage()
+	c.effects = append(c.effects, func() {
+		for _, s := range slices.Clone(g.broadcasts[t]) {
+			s.closeMembersLocked()
+		}
+		delete(g.readers, t)
+	})
+	g.log.In(b).Delete(t)
+	return nil
+}
+
+// detachRetries finishes the messages that came from a subscription's deleted retry topic, and no others.
+func (g *Groups) detachRetries(b *commit.Batch, s *subscription, end int64) {
+	var work unfinished
+	g.locked(func() { work = s.unfinishedLocked() })
+	rows := slices.DeleteFunc(slices.Collect(work.rows(b.Snapshot, 0)), func(row group.Row) bool { return row.Source != store.FromRetries })
+	g.stageEdit(s, func(row *store.Subscription) { row.Cursors[store.FromRetries] = end }, func() {
+		s.moveCursorLocked(store.FromRetries, end)
+		s.sources[store.FromRetries] = nil
+		_, _ = s.dropLocked(rows) // A member that comes to a row that is left finds no record, and finishes it.
+	})
+}
+
+// SetPaused stops or resumes a group's deliveries. It is for an operation of the writer's.
+func (g *Groups) SetPaused(groupName string, paused bool) error {
+	if len(g.byName[groupName]) == 0 {
+		return NoGroup(groupName)
+	}
+	for _, s := range g.byName[groupName] {
+		g.stageEdit(s, func(row *store.Subscription) { row.Paused = paused }, func() {
+			s.paused = paused
+			s.wakeLocked()
+			g.resumed.Wake()
+		})
+	}
+	return nil
+}

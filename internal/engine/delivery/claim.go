@@ -1,0 +1,99 @@
+package delivery
+
+import (
+	"log/slog"
+
+	"github.com/mq/mq/internal/engine/commit"
+	"github.com/mq/mq/internal/engine/space"
+	"github.com/mq/mq/internal/group"
+	"github.com/mq/mq/internal/record"
+	"github.com/mq/mq/internal/store"
+)
+
+// claim is a message that is frozen until a commit's outcome is known.
+type claim struct {
+	group.Claim
+	sub *subscription
+}
+
+// Claims is the messages that one operation finishes together with its other writes. The zero value is none.
+type Claims []claim
+
+// Add freezes a lease until End.
+func (cs *Claims) Add(l *Lease) error {
+	l.member.groups.mu.Lock()
+	defer l.member.groups.mu.Unlock()
+	if err := l.answerableLocked(); err != nil {
+		return err
+	}
+	*cs = append(*cs, claim{l.lease.Claim(), l.sub})
+	return nil
+}
+
+func (cs Claims) each(fn func(claim)) {
+	if len(cs) == 0 {
+		return
+	}
+	cs[0].sub.groups.locked(func() {
+		for _, c := range cs {
+			fn(c)
+		}
+	})
+}
+
+// Settle has a batch store the messages as finished.
+func (cs Claims) Settle(b *commit.Batch) {
+	if len(cs) == 0 {
+		return
+	}
+	cs.each(func(c claim) {
+		c.Settle(true)
+		c.sub.markUnsavedLocked()
+	})
+	b.OnPublish(func(stored bool) {
+		if !stored { // The batch may have been dropped, and other commits may come before the next try.
+			cs.each(func(c claim) { c.Settle(false) })
+		}
+	})
+	b.Releases(func() (release commit.Release) {
+		for _, c := range cs {
+			r := b.Record(c.Offset)
+			size := int64(len(r)) + store.RecordOverhead
+			if finished, groups := c.sub.groups.progressOf(b, c.sub, r); finished == groups {
+				release.Bytes += size
+			} else {
+				release.Leeway += space.Leeway(size, finished, groups)
+			}
+		}
+		return release
+	})
+}
+
+// End finishes the messages if their commit was stored, and otherwise puts them back.
+func (cs Claims) End(stored bool) {
+	cs.each(func(c claim) {
+		g := c.sub.groups
+		defer c.sub.changedLocked()
+		if !stored {
+			c.Abort(g.clock.Now().Steady())
+			c.sub.watchLeasesLocked(false)
+		} else if err := c.Finish(); err != nil {
+			g.queue.Log(slog.LevelError, "a key cannot move on", slog.String("group", c.sub.group), slog.Any("error", err))
+		}
+	})
+}
+
+// progressOf returns how many groups a message has, and how many of them are done with it
+// once one subscription is. That is none if finishing it can free no room, because it is gone already.
+func (g *Groups) progressOf(b *commit.Batch, s *subscription, r record.Record) (finished, groups int) {
+	if r == nil || !g.log.RuleFor(string(r.Topic())).Keeps(b.Snapshot, r.LogOffset()) {
+		return 0, 1
+	}
+	offset, readers := r.LogOffset(), g.readers[g.log.Named(string(r.Topic()))]
+	for _, other := range readers {
+		if other.subscription == s || other.savedCursors[other.source] > offset && !b.Contains(store.RowsOf(other.id), offset) {
+			finished++
+		}
+	}
+	return finished, len(readers)
+}

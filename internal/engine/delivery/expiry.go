@@ -1,0 +1,134 @@
+package delivery
+
+import (
+	"slices"
+
+	"github.com/mq/mq/internal/clock"
+	"github.com/mq/mq/internal/engine/commit"
+	"github.com/mq/mq/internal/engine/topics"
+	"github.com/mq/mq/internal/group"
+	"github.com/mq/mq/internal/record"
+	"github.com/mq/mq/internal/store"
+)
+
+// A message with an expiry is ended by whoever gets there first: its timer, or a member that
+// would deliver it. Either counts it for a group in the same step, under the mutex, in which it
+// ends it for that group. A handler that has the message may finish. The timer is then set to
+// clock.Never, and the next change to one of the message's rows sets it going again.
+
+// expiryCounts keeps a message from being counted twice, or not at all, between the
+// moment at which it expires and the commit that removes it. It has the offset of each
+// that some group had not finished, with the subscriptions that have counted it while
+// it was beyond their cursors.
+type expiryCounts map[int64][]int64
+
+// note adds a message, and any subscription that has counted it beyond its cursor.
+func (counts *expiryCounts) note(offset int64, aheadOf ...int64) {
+	if *counts == nil {
+		*counts = expiryCounts{}
+	}
+	(*counts)[offset] = append((*counts)[offset], aheadOf...)
+}
+
+func (counts *expiryCounts) forget(offset int64) {
+	delete(*counts, offset)
+	if len(*counts) == 0 {
+		*counts = nil // A map keeps the memory of its largest size.
+	}
+}
+
+// countExpiredLocked counts a message that expires before the subscription has finished it.
+func (s *subscription) countExpiredLocked(offset int64) {
+	counts := &s.groups.expiryCounts
+	if s.isBroadcast() || slices.Contains((*counts)[offset], s.id) {
+		return
+	}
+	counts.note(offset)
+	s.expired++
+	s.saveLocked()
+}
+
+// Expire ends a message for each group, unless it is in flight there. It reports whether some
+// group had yet to finish it, and whether one may still do so. r may be nil.
+func (g *Groups) Expire(b *commit.Batch, t *topics.Topic, offset int64, r record.Record, inTopic bool) (unfinished, inFlight bool) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	fetched := len(g.broadcasts[t]) > 0
+	for reader := range g.subscriptionsOf(t) {
+		status, err := reader.state.Status(offset)
+		store.Check(err)
+		switch {
+		case status.Unfinished() && status != group.Leased:
+			_, err := reader.dropLocked([]group.Row{{Offset: offset}})
+			store.Check(err)
+			reader.countExpiredLocked(offset)
+		case reader.isBroadcast():
+		case status != group.Done:
+			reader.saveLocked() // Its row must be stored, to keep its record.
+			inFlight = inFlight || status == group.Leased
+		case inTopic && r != nil && reader.isAheadLocked(offset, r.QueueID(), r.QueueOffset()) && reader.isFor(r):
+			if !slices.Contains(g.expiryCounts[offset], reader.id) { // A commit that failed may have counted it.
+				reader.countExpiredLocked(offset)
+				g.expiryCounts.note(offset, reader.id)
+			}
+			fetched = true
+		default:
+			inFlight = inFlight || reader.inheriting // A Seek may have yet to hand it the row.
+		}
+	}
+	if inTopic && len(g.readers[t]) == 0 {
+		g.expiryCounts.note(offset)
+	}
+	_, unfinished = g.expiryCounts[offset]
+	b.OnPublish(func(stored bool) {
+		if !stored {
+			return
+		}
+		g.mu.Lock()
+		defer g.mu.Unlock()
+		g.expiryCounts.forget(offset)
+		if fetched {
+			g.refetchLocked(t)
+		}
+	})
+	return unfinished, inFlight
+}
+
+// wakeExpiry sets going a timer that waits for a message's row to change.
+func wakeExpiry(b *commit.Batch, offset int64) {
+	if timer, ok := b.TimerAt(store.Expiries, clock.Never, offset); ok {
+		b.DeleteTimer(timer)
+		timer.At = b.Now.Wall.UnixMilli()
+		b.PutTimer(timer)
+	}
+}
+
+// Refetch sees to it that no reader of a topic delivers what it has fetched
+// before a removal, and that what has been delivered gets its row.
+func (g *Groups) Refetch(t *topics.Topic) { g.locked(func() { g.refetchLocked(t) }) }
+
+func (g *Groups) refetchLocked(t *topics.Topic) {
+	for r := range g.subscriptionsOf(t) {
+		r.ahead.discard()
+		r.changedLocked()
+	}
+}
+
+// PassRemoved moves a topic's cursors and its floor past the removed messages that lie directly
+// before them, so that their rows go although nobody reads the topic. It reports whether there may be more.
+func (g *Groups) PassRemoved(b *commit.Batch, t *topics.Topic) (more bool) {
+	tx := g.log.In(b)
+	v := tx.View(t)
+	floor, more := v.AfterRemoved(v.Floor)
+	for _, r := range g.readers[t] {
+		var cursor int64
+		g.locked(func() { cursor = r.Cursors[r.source] })
+		end, unfinished := v.AfterRemoved(max(cursor, floor))
+		if end > max(cursor, v.Floor) || floor > v.Floor {
+			r.skipTo(end)
+		}
+		more = more || unfinished
+	}
+	tx.RaiseFloor(t, floor)
+	return more
+}

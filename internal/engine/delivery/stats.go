@@ -1,0 +1,248 @@
+package delivery
+
+import (
+	"slices"
+	"time"
+
+	"github.com/mq/mq/internal/clock"
+	"github.com/mq/mq/internal/engine/topics"
+	"github.com/mq/mq/internal/group"
+	"github.com/mq/mq/internal/record"
+	"github.com/mq/mq/internal/store"
+)
+
+// GroupStats is the twin of mq.GroupStats.
+type GroupStats struct {
+	Group, Topic                             string
+	Consumers                                int
+	Ready, InFlight, Retrying, Dead, Dropped int64
+	OldestAge                                time.Duration
+	Expired                                  int64
+	Paused                                   bool
+}
+
+// Census is all topics and groups at one moment.
+type Census struct {
+	*topics.Views
+	Groups []GroupStats
+	// Messages has each topic's count.
+	Messages map[string]int64
+	// Slowest is the one of Groups that has the most bytes to finish. It is zero if none is behind.
+	Slowest GroupStats
+
+	slowestBytes int64
+	backlogs     map[*topics.View]backlog
+}
+
+// backlog is what groups have yet to finish of one topic.
+type backlog struct {
+	groups, toGet int64 // they have yet to get so many messages between them
+	bytes         int64 // the one that is furthest behind has so many to finish
+}
+
+// Backlog returns the bytes of a topic that some group has yet to finish, and whether it has any group.
+func (c *Census) Backlog(v *topics.View) (bytes int64, hasGroups bool) {
+	b, hasGroups := c.backlogs[v]
+	return b.bytes, hasGroups
+}
+
+// Owed is Groups.Owed for one topic.
+func (c *Census) Owed(v *topics.View) int64 {
+	ready, delayed := owedOf(v, c.backlogs[v].groups, c.backlogs[v].toGet)
+	return ready + delayed
+}
+
+// place is how far a subscription had come at one moment.
+type place struct {
+	group, topic string
+	store.Position
+	work unfinished
+}
+
+func (s *subscription) placeLocked() place {
+	p := place{s.group, s.topic().Name(), s.Position, s.unfinishedLocked()}
+	p.Offsets = slices.Clone(s.Offsets)
+	return p
+}
+
+// tally is what memory knows of a subscription, to which the indexes add the rest.
+type tally struct {
+	GroupStats
+	place
+	begun            int64 // its unfinished messages before its cursors
+	oldest, dueSince int64 // as of State.OldestDue
+	sharesRetries    bool  // its group has other topics
+}
+
+// TakeCensus runs fn on a Census. It reads a few rows for each topic and group, whatever their backlogs.
+func (g *Groups) TakeCensus(fn func(*Census)) error {
+	var tallies []tally
+	return g.read(func() ([]string, error) {
+		for _, subscriptions := range g.byName {
+			tallies = appendTalliesLocked(tallies, subscriptions)
+		}
+		return nil, nil
+	}, func(all *topics.Views) {
+		c := &Census{Views: all, Messages: map[string]int64{}, backlogs: map[*topics.View]backlog{}}
+		for name, v := range all.ByName {
+			c.Messages[name], v.LastBlock = v.Messages(), store.Block{}
+		}
+		g.origins.forgetOthers(all)
+		now := g.clock.Now()
+		for _, t := range tallies {
+			c.add(t, &g.origins, now)
+		}
+		fn(c)
+	})
+}
+
+func appendTalliesLocked(tallies []tally, ofGroup map[string]*subscription) []tally {
+	var dying int64 // These will be dead letters after the next commit.
+	for _, s := range ofGroup {
+		dying += int64(s.state.Count(group.GivenUp) + s.state.Count(group.Settled))
+	}
+	for topic, s := range ofGroup {
+		count := func(status group.Status) int64 { return int64(s.state.Count(status)) }
+		t := tally{place: s.placeLocked(), begun: int64(s.state.Len()), sharesRetries: len(ofGroup) > 1}
+		t.oldest, t.dueSince = s.state.OldestDue()
+		t.GroupStats = GroupStats{
+			Group: s.group, Topic: topic, Consumers: len(s.members), Ready: count(group.Ready) + count(group.Parked),
+			InFlight: count(group.Leased), Retrying: count(group.Waiting), Dead: dying, Dropped: s.Dropped,
+			Expired: s.expired, Paused: s.paused,
+		}
+		tallies = append(tallies, t)
+	}
+	return tallies
+}
+
+// add completes a tally with what lies beyond its cursors.
+func (c *Census) add(t tally, origins *retryOrigins, now clock.Instant) {
+	var behind int64
+	for source, v := range t.sources(c.Views) {
+		if v == nil {
+			continue
+		}
+		a := t.aheadIn(v, source)
+		bytes := v.BytesFrom(a.cursor)
+		if t.begun != a.removed {
+			bytes = max(bytes+(t.begun-a.removed)*v.AverageSize(), 0)
+		}
+		t.begun = 0 // They all count for the group's own topic.
+		b := c.backlogs[v]
+		c.backlogs[v] = backlog{b.groups + 1, b.toGet + v.CountFrom(a.cursor) - a.removed, max(b.bytes, bytes)}
+		if source == store.FromRetries && t.sharesRetries {
+			a.count, a.first = origins.ahead(v, t.topic, a.cursor)
+			bytes = a.count * v.AverageSize()
+		}
+		t.Ready, t.oldest, behind = t.Ready+a.count, min(t.oldest, a.first), behind+bytes
+	}
+	t.Dead += c.Messages[record.DeadPrefix+t.Group]
+	t.OldestAge = t.oldestAge(c.ByName[t.topic], now)
+	c.Groups = append(c.Groups, t.GroupStats)
+	// Of equals, the first by name is the slowest.
+	if slowest := &c.Slowest; behind > c.slowestBytes || behind > 0 && behind == c.slowestBytes && t.Group+" "+t.Topic < slowest.Group+" "+slowest.Topic {
+		c.Slowest, c.slowestBytes = t.GroupStats, behind
+	}
+}
+
+func (p *place) sources(all *topics.Views) [store.Sources]*topics.View {
+	return [...]*topics.View{all.ByName[p.topic], all.ByName[record.RetryPrefix+p.group]}
+}
+
+// ahead is the messages of one source that a subscription has yet to come to.
+type ahead struct {
+	cursor, count int64
+	first         int64 // the offset of the first, or topics.NoOffset
+	removed       int64 // how many more have been removed from among them
+}
+
+func (p *place) aheadIn(v *topics.View, source int) ahead {
+	a := ahead{cursor: p.Cursors[source], first: topics.NoOffset}
+	switch {
+	case source == store.FromRetries:
+		a.count, a.removed = v.CountFrom(a.cursor), v.CountRemoved(max(a.cursor, v.Floor), v.End)
+	case p.Offsets == nil:
+		a.count, a.removed = v.CountFrom(a.cursor), v.RemovedFrom(p.work.id, a.cursor)
+	default:
+		a.cursor = v.LowestOf(p.Offsets)
+		a.count, a.removed = v.Total()-topics.Sum(v.AtLeastFloor(p.Offsets)), v.RemovedFrom(p.work.id, a.cursor)
+		if a.removed > 0 {
+			a.removed -= v.RemovedBehind(a.cursor, p.Offsets)
+		}
+	}
+	a.count = max(a.count-a.removed, 0)
+	kept, _ := v.AfterRemoved(a.cursor)
+	if first := v.First(kept); first < v.End {
+		a.first = first
+	}
+	return a
+}
+
+// oldestAge returns how long work has been due: since it was stored, or since its planned wait ended.
+func (t *tally) oldestAge(v *topics.View, now clock.Instant) time.Duration {
+	if t.Retrying > 0 {
+		switch first := t.work.firstWaiting(v.Snapshot); {
+		case first.Due > now.Millis():
+		case first.DueSince == 0:
+			t.oldest = min(t.oldest, first.Offset)
+		default:
+			t.dueSince = min(t.dueSince, first.DueSince)
+		}
+	}
+	age := max(now.Millis()-t.dueSince, 0)
+	if t.oldest != topics.NoOffset {
+		age = max(age, now.Wall.UnixMilli()-v.StoredAt(v.Record(t.oldest)))
+	}
+	return time.Duration(age) * time.Millisecond
+}
+
+// CountSeek returns what Seek would do now: how many finished messages the group
+// would get again, and how many unfinished ones it would never get.
+func (g *Groups) CountSeek(groupName, topic string, to topics.Position) (replayed, skipped int64, _ error) {
+	var p place
+	err := g.read(func() ([]string, error) {
+		s := g.byName[groupName][topic]
+		if s == nil {
+			return nil, noSubscription(groupName, topic)
+		}
+		p = s.placeLocked()
+		return []string{topic, s.retryTopic()}, nil
+	}, func(views *topics.Views) { replayed, skipped = p.countSeek(views, to, &g.origins) })
+	return replayed, skipped, err
+}
+
+func (p place) countSeek(views *topics.Views, to topics.Position, origins *retryOrigins) (replayed, skipped int64) {
+	sources := p.sources(views)
+	v := sources[store.FromTopic]
+	target := store.Cursors{v.OffsetOf(to)}
+	if retries := sources[store.FromRetries]; retries != nil {
+		// A seek never moves the cursor of the retries back.
+		target[store.FromRetries] = retries.OffsetOf(to)
+		before, _ := origins.ahead(retries, p.topic, p.Cursors[store.FromRetries])
+		after, _ := origins.ahead(retries, p.topic, max(p.Cursors[store.FromRetries], target[store.FromRetries]))
+		skipped = before - after
+	}
+	countAt := func(at store.Position) int64 {
+		return (&place{Position: at, work: p.work}).aheadIn(v, store.FromTopic).count
+	}
+	// What lies ahead of both positions is neither replayed nor skipped.
+	both := store.Position{Cursors: store.Cursors{max(p.Cursors[store.FromTopic], target[store.FromTopic])}}
+	if p.Offsets != nil {
+		both.Offsets = v.QueueOffsetsAt(target[store.FromTopic])
+		for queue, offset := range p.Offsets {
+			both.Offsets[queue] = max(both.Offsets[queue], offset)
+		}
+	}
+	unaffected := countAt(both)
+	replayed, skipped = countAt(store.Position{Cursors: target})-unaffected, skipped+countAt(p.Position)-unaffected
+	for row := range p.work.rows(v.Snapshot, 0) {
+		switch {
+		case !row.Status.Unfinished():
+		case row.Offset < target[row.Source]:
+			skipped++
+		case row.Source == store.FromTopic && row.Offset >= v.Floor:
+			replayed-- // It lies ahead of the target, but has not been finished.
+		}
+	}
+	return max(replayed, 0), skipped
+}

@@ -1,0 +1,326 @@
+package delivery
+
+import (
+	"bytes"
+	"context"
+	"slices"
+	"time"
+
+	"github.com/mq/mq/internal/clock"
+	"github.com/mq/mq/internal/engine/commit"
+	"github.com/mq/mq/internal/engine/topics"
+	"github.com/mq/mq/internal/errs"
+	"github.com/mq/mq/internal/group"
+	"github.com/mq/mq/internal/record"
+	"github.com/mq/mq/internal/store"
+)
+
+// Take says how to take a message.
+type Take struct {
+	// NoTimeout gives a lease that does not lapse, until HandOut has it do so.
+	NoTimeout bool
+	// ForBatch is for a message that would join others. Next then gives up at
+	// Until, or as soon as nothing more can come before those are answered.
+	ForBatch bool
+	Others   int // the size of that batch so far
+	Until    Deadline
+}
+
+// Deadline is a steady time. The zero value has passed.
+type Deadline int64
+
+// After returns the Deadline that is some time from now.
+func (m *Member) After(d time.Duration) Deadline { return Deadline(m.groups.clock.Now().After(d)) }
+
+// Next leases a message, and returns a copy of its record. That is nil if Next has given up.
+// It fills in the caller's Lease, because copying one up the calls costs a tenth of a receive.
+func (m *Member) Next(ctx context.Context, take Take, lease *Lease) (record.Record, error) {
+	for {
+		if err := ctx.Err(); err != nil {
+			return nil, err
+		}
+		next := step{lease: lease}
+		err := m.nextStep(take, &next)
+		switch {
+		case err != nil:
+		case next.record != nil:
+			return next.record, nil
+		case next.leased:
+			next.record, err = m.load(lease)
+			if next.record != nil {
+				return next.record, nil
+			}
+		case next.again:
+		case next.fetch != nil:
+			err = next.fetch.run()
+		case next.news != nil:
+			err = m.groups.clock.Await(ctx, next.news, next.until)
+		default:
+			return nil, nil
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
+}
+
+// step is what a member is to do next, outside the mutex: deliver a lease, whose
+// record it may have to load; run a fetch; wait; choose again; or, with none of these, give up.
+type step struct {
+	leased    bool
+	lease     *Lease
+	record    record.Record
+	fetch     *fetch
+	news      <-chan struct{}
+	until     int64
+	endsBatch bool // the message whose turn it is may not join so many others
+	again     bool // a topic's new messages were not ready, so the turn may be another topic's
+}
+
+func (s *step) isDecided() bool { return s.leased || s.fetch != nil || s.endsBatch || s.again }
+
+func (m *Member) nextStep(take Take, next *step) error {
+	m.groups.mu.Lock()
+	defer m.groups.mu.Unlock()
+	if err := m.usableLocked(); err != nil {
+		return err
+	} else if m.groups.draining {
+		return errs.Closed
+	}
+	now := m.groups.clock.Now().Steady()
+	for _, s := range m.subs {
+		s.lapseDueLocked(now)
+	}
+	if err := m.takeInTurnLocked(now, take, next); err != nil || next.isDecided() {
+		return err
+	}
+	late := int64(take.Until) <= now.UnixMilli()
+	canGrow := func(s *subscription) bool {
+		return !m.isHeldBackLocked(s, now) && !s.state.Paused(now) && (!late || s.ahead.fetching)
+	}
+	if take.ForBatch && !slices.ContainsFunc(m.subs, canGrow) {
+		return nil
+	}
+	next.news, next.until = m.news.Wait(), clock.Never
+	for _, s := range m.subs {
+		if s.waiters == nil {
+			s.waiters = map[*Member]struct{}{}
+		}
+		s.waiters[m] = struct{}{}
+		if m.isHeldBackLocked(s, now) {
+			s.awaitsAcks = true
+		} else if !s.inheriting && !m.turns.waiting {
+			next.until = min(next.until, s.state.NextReady(now))
+		}
+		if s.awaitsWriterLocked(now) { // A commit that finds the disk full brings no news.
+			s.awaitsAcks, next.until = true, min(next.until, group.After(now, commit.FullPause))
+		}
+	}
+	if resumeAt := m.policy.ResumeAt(); resumeAt > now.UnixMilli() {
+		next.until = resumeAt
+	}
+	if !late {
+		next.until = min(next.until, int64(take.Until))
+	}
+	return nil
+}
+
+// isHeldBackLocked reports whether the member must take nothing of a subscription for now.
+func (m *Member) isHeldBackLocked(s *subscription, now time.Time) bool {
+	if s.paused || m.policy.Held >= m.opts.MaxInFlight || m.policy.Bytes >= m.opts.MaxInFlightBytes || m.policy.ResumeAt() > now.UnixMilli() {
+		return true
+	}
+	return s.state.Unsaved() >= maxUnsaved && s.awaitsWriterLocked(now)
+}
+
+// takeInTurnLocked is takeLocked on the topic whose turn it is, and on the next if that has nothing.
+func (m *Member) takeInTurnLocked(now time.Time, take Take, next *step) error {
+	if len(m.subs) == 1 {
+		return m.takeLocked(0, topics.NoOffset, now, take, next)
+	}
+	t := &m.turns
+	t.waiting = false
+	for i, s := range m.subs {
+		if err := s.state.Wake(&m.policy, now); err != nil {
+			return err
+		}
+		switch first := s.state.FirstInPlace(); {
+		case first.Status == group.Done:
+			t.topics[i].next = s.nextOffsetLocked()
+		case first.Source == store.FromRetries: // It goes first, since older messages may wait behind it.
+			t.topics[i].next = 0
+		default:
+			t.topics[i].next = first.Offset
+		}
+		if ready, waits := s.state.Returning(); ready {
+			t.rankReturning(i, waits)
+		}
+		if s.state.Count(group.GivenUp) > 0 {
+			s.saveLocked()
+		}
+	}
+	for {
+		i, upTo := t.choose()
+		if i < 0 {
+			return nil
+		}
+		err := m.takeLocked(i, upTo, now, take, next)
+		if next.leased {
+			t.served(i, next.lease.lease.Returning)
+			for j, s := range m.subs {
+				if t.topics[i].weight == 0 && t.topics[j].weight == 0 {
+					s.state.Follow(&next.lease.lease)
+				}
+			}
+		}
+		if err != nil || next.isDecided() {
+			return err
+		}
+		s := m.subs[i]
+		switch offset := s.nextOffsetLocked(); {
+		case m.isHeldBackLocked(s, now), s.awaitsWriterLocked(now), s.ahead.fetching && offset <= upTo:
+			t.waiting = true
+			return nil
+		case offset > upTo: // What came before was parked behind its keys.
+			t.topics[i].next = offset
+		default:
+			t.topics[i].next = topics.NoOffset
+		}
+	}
+}
+
+// takeLocked leases the message of a topic whose turn it is, or else finds a fetch to run.
+// It admits no record beyond a log offset.
+func (m *Member) takeLocked(topic int, upTo int64, now time.Time, take Take, next *step) error {
+	s := m.subs[topic]
+	if s.inheriting {
+		return nil
+	}
+	if m.isHeldBackLocked(s, now) {
+		if s.state.Unsaved() > 0 && !m.policy.InOutage() || s.awaitsWriterLocked(now) {
+			s.saveLocked()
+		}
+		return nil
+	}
+	if err := s.state.Wake(&m.policy, now); err != nil {
+		return err
+	}
+	if s.state.Count(group.GivenUp) > 0 {
+		s.saveLocked()
+	}
+	if s.state.Paused(now) {
+		return nil
+	}
+	cursors := s.Cursors
+	admitted, err := s.admitWantedLocked(upTo, next)
+	next.again = next.fetch == nil && upTo != topics.NoOffset && s.Cursors != cursors && s.state.WantsNew()
+	if err != nil || next.isDecided() {
+		return err
+	}
+	next.endsBatch = !s.state.Fits(take.Others)
+	if !next.endsBatch {
+		m.leaseLocked(topic, admitted, now, take, next)
+	}
+	return nil
+}
+
+// admitWantedLocked admits fetched records, up to a log offset, while the turn is for a new
+// message and none is ready. It returns the last one, or else finds a fetch to run.
+func (s *subscription) admitWantedLocked(upTo int64, next *step) (admitted record.Record, err error) {
+	for s.state.WantsNew() {
+		if admitted != nil { // It was parked, or had expired. A plain lease needs no commit of its own.
+			s.saveLocked()
+		}
+		if s.state.Unsaved() >= maxUnsaved || s.awaitsRoomLocked() { // The first is for a broadcast, whose memory is full.
+			s.awaitsAcks = true
+			break
+		}
+		if upTo != topics.NoOffset && s.nextOffsetLocked() > upTo {
+			break
+		}
+		admitted, err = s.admitLocked()
+		if admitted == nil && err == nil {
+			next.fetch, err = s.nextFetchLocked()
+		}
+		if admitted == nil {
+			break
+		}
+	}
+	return admitted, err
+}
+
+// leaseLocked leases the message whose turn it is, if there is one. That may be the record just admitted.
+func (m *Member) leaseLocked(topic int, admitted record.Record, now time.Time, take Take, next *step) {
+	s, l := m.subs[topic], next.lease
+	next.leased = s.state.Take(&l.lease, &m.policy, now, take.NoTimeout)
+	if !next.leased {
+		return
+	}
+	l.lease.StoreFirst = l.lease.StoreFirst || m.groups.repeated[l.lease.Offset]
+	if l.StoreFirst() {
+		s.saveLocked()
+	}
+	s.watchLeasesLocked(false)
+	l.member, l.sub, l.topic = m, s, topic
+	if admitted != nil && admitted.LogOffset() == l.lease.Offset {
+		next.record, l.expiry = admitted, s.sources[l.lease.Source].State().ExpiryOf(admitted)
+		l.lease.Charge(len(admitted.Body()))
+	}
+}
+
+// load reads the record of a lease that has waited as a row. It returns nil if
+// the message is not to be delivered, and has then finished it.
+func (m *Member) load(l *Lease) (record.Record, error) {
+	var r record.Record
+	err := m.groups.log.Read(func(s *store.Snapshot) { r = bytes.Clone(s.Record(l.lease.Offset)) })
+	if err != nil {
+		_ = l.Release()
+		return nil, err
+	}
+	// A message that only waited behind its key was admitted under whatever filter the group had then.
+	wanted := r != nil && (l.lease.Delivered || l.lease.Source != store.FromTopic || m.opts.Filter.matches(r))
+	m.groups.mu.Lock()
+	defer m.groups.mu.Unlock()
+	tp := l.sub.sources[l.lease.Source]
+	l.expiry = clock.Never
+	if wanted && tp != nil {
+		l.expiry = tp.State().ExpiryOf(r)
+	}
+	if l.endIfExpiredLocked() {
+		return nil, nil
+	} else if wanted {
+		l.lease.Charge(len(r.Body()))
+		return r, nil
+	}
+	// A record may be gone because it expired under a broadcast, was dropped, or had its topic deleted.
+	if r == nil && l.lease.Held() && !l.sub.isBroadcast() && tp != nil && l.lease.Offset >= tp.State().Born {
+		_ = m.groups.log.SetAside(l.lease.Offset) // Nobody is waiting for the error.
+	}
+	_ = l.lease.Skip() // It fails only if the lease has ended already.
+	l.sub.changedLocked()
+	return nil, nil
+}
+
+// HandOut is the last step before a receiver gets a batch. It sets to nil each lease whose
+// message has expired or been taken away since it was leased, or whose group has been paused.
+// With timed, the others lapse after AckTimeout from now.
+func (m *Member) HandOut(batch []*Lease, timed bool) {
+	m.groups.mu.Lock()
+	defer m.groups.mu.Unlock()
+	size := len(batch)
+	for i, l := range batch {
+		if !l.recheckLocked() {
+			batch[i], size = nil, size-1
+		}
+	}
+	for _, l := range batch {
+		if l == nil {
+			continue
+		}
+		l.lease.HandOut(size, l.Watcher)
+		if timed {
+			l.lease.Start(m.groups.clock.Now().Steady())
+			l.sub.watchLeasesLocked(false)
+		}
+	}
+}

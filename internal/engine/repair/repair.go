@@ -1,0 +1,55 @@
+// Package repair has the long operations on a whole store: Verify, Compact, Backup, shrinking
+// and Salvage, and the conversion of what older formats have left. All but Salvage run beside the writer.
+package repair
+
+import (
+	"github.com/mq/mq/internal/clock"
+	"github.com/mq/mq/internal/engine/commit"
+	"github.com/mq/mq/internal/engine/delivery"
+	"github.com/mq/mq/internal/engine/topics"
+	"github.com/mq/mq/internal/store"
+)
+
+// Parts is an open store.
+type Parts struct {
+	Queue    *commit.Queue
+	Log      *topics.Log
+	Groups   *delivery.Groups
+	Disk     Disk
+	ReadOnly bool
+}
+
+// Disk is told, on the writer, what happens to the room beside the store.
+type Disk interface {
+	// AddCopies says that n more temporary copies lie there, or fewer if n is negative.
+	AddCopies(n int)
+	// Replaced says that a copy has taken the file's place.
+	Replaced()
+}
+
+// conversion is the Job that drives a store.Conversion.
+type conversion struct {
+	log *topics.Log
+	at  store.Conversion
+}
+
+// Conversion returns that Job.
+func Conversion(log *topics.Log) commit.Job { return &conversion{log: log} }
+
+func (c *conversion) Due(clock.Instant) int64 { return commit.DueIf(c.log.Head().Converting) }
+
+func (c *conversion) Run(b *commit.Batch) {
+	if !b.Head.Converting || b.Purpose != commit.Routine && b.Purpose != commit.Reclaiming {
+		return
+	}
+	next, more := c.at.Step(b.Batch, commit.JobRows)
+	b.Head.Converting, b.Progress = more, true
+	if !more {
+		b.ForceCommit()
+	}
+	b.OnPublish(func(stored bool) {
+		if stored {
+			c.at = next
+		}
+	})
+}

@@ -1,0 +1,157 @@
+// Package space is the one rule for what fits within MaxBytes and the disk. It does no
+// I/O and knows no feature: work is applied to a batch, and the batch says what it costs.
+//
+// Work stops at one of three lines, by what it does to the store:
+//
+//	New      adds work             MaxBytes, less the reserve   2 MiB and one copy short of a full disk
+//	Moving   ends or moves work    a margin further             1 MiB short
+//	Freeing  ends as much at once  the scratch room             512 KiB short
+//
+// Answers and reclaiming are never refused. The reserve keeps room for the rows that
+// answers add, and where that fails, first deliveries are held back.
+package space
+
+import "math"
+
+// Line is how far a kind of work may fill the store. A later one goes further.
+type Line int
+
+// The lines.
+const (
+	New Line = iota
+	Moving
+	Freeing
+)
+
+// Unlimited is the MaxBytes of a store without a quota.
+const Unlimited = math.MaxInt64
+
+const (
+	// emptyStore is more than a store without messages takes.
+	emptyStore = 64 << 10
+	// perDelivery is what one group's answer may add to a message: its rows, in
+	// leaves that are not full, or what a dead letter has more than its original.
+	perDelivery = 192
+	// freeReserve is the part of the reserve that lies beyond MaxBytes, so that a small store loses no room to it.
+	freeReserve = 256 << 10
+
+	// ReservedText is how many bytes of an error's text the reserve has room for.
+	ReservedText = 32
+)
+
+// diskSlack is how far short of a full disk each line lies.
+var diskSlack = [...]int64{New: 2 << 20, Moving: 1 << 20, Freeing: 512 << 10}
+
+// Cost is what a batch adds, in bytes of pages.
+type Cost struct {
+	Bytes int64
+	// Rewritten is the pages that its rows replace. They are free again after the commit.
+	Rewritten int64
+	// Largest is its largest record. A copy of one record cannot be made in steps.
+	Largest int64
+	// Leeway is how far it may pass the second line, since the room will come back. See [Leeway].
+	Leeway int64
+	// Deliveries counts each of its messages once for each group that is to get it.
+	Deliveries int64
+}
+
+// Gauge is how full a store is.
+type Gauge struct {
+	MaxBytes int64
+	// Used is the pages in use, with an estimate for what is still in memory.
+	Used int64
+	// Deliveries counts those that groups have yet to get. Each has its part of the reserve.
+	Deliveries int64
+	// Scratch is how far a commit may take the pages past MaxBytes, and Spare is what is left of that.
+	Scratch, Spare int64
+	// Largest is the largest record so far.
+	Largest int64
+}
+
+// Reserve returns the room that is kept for the answers to some deliveries.
+func Reserve(deliveries int64) int64 { return perDelivery * deliveries }
+
+// Leeway returns that of work which ends a message for one more of its groups. Each group
+// may go further than the one before it, so that the last, which frees the room, can always follow.
+func Leeway(size int64, finished, groups int) int64 {
+	return size * int64(finished) / int64(max(groups, 1))
+}
+
+func charged(deliveries int64) int64 { return max(Reserve(deliveries)-freeReserve, 0) }
+
+// withHeaders allows for bbolt's headers, even on the smallest pieces.
+func withHeaders(size int64) int64 { return size + size/32 }
+
+// Capacity returns the Bytes of the largest Cost that fits an empty store.
+func Capacity(maxBytes int64) int64 { return (maxBytes - emptyStore) / 33 * 32 }
+
+// Margin returns how far the second line lies past the first.
+func (g Gauge) Margin() int64 { return g.MaxBytes/128 + 64<<10 }
+
+// PastQuota returns how many bytes of MaxBytes are lacking for a cost, or 0 or less if none are.
+func (g Gauge) PastQuota(line Line, c Cost) int64 {
+	if g.MaxBytes == Unlimited {
+		return math.MinInt64
+	}
+	if line == Freeing {
+		return c.Bytes - c.Largest - g.Spare
+	}
+	added := c.Bytes + max(c.Rewritten-g.Scratch/2, 0) + charged(g.Deliveries+c.Deliveries) - charged(g.Deliveries)
+	past := g.Used + charged(g.Deliveries) + withHeaders(min(added, max(c.Bytes, Capacity(g.MaxBytes)))) - g.MaxBytes
+	if line == Moving {
+		past -= g.Margin() + c.Leeway
+	}
+	return past
+}
+
+// OnDisk returns how many bytes the disk must have for a cost. New work leaves
+// room to copy the largest message, which firing it or giving it up does.
+func (g Gauge) OnDisk(line Line, c Cost) int64 {
+	size := withHeaders(c.Bytes) + diskSlack[line]
+	if line == New {
+		size += max(g.Largest, c.Bytes)
+	}
+	return size
+}
+
+// Emptied returns the gauge of a store in which only some bytes and deliveries are left.
+func (g Gauge) Emptied(bytes, deliveries int64) Gauge {
+	g.Used, g.Deliveries = min(g.Used, bytes), min(g.Deliveries, deliveries)
+	return g
+}
+
+// Level says whether MaxBytes has room for the rows of the deliveries to come.
+type Level int
+
+// The levels.
+const (
+	Reserved   Level = iota
+	Unreserved       // It may not have, as after a group has joined a full store.
+	Exhausted        // It has room for no more.
+)
+
+// Answers is the room that answers have.
+type Answers struct {
+	Level Level
+	// Text is how many bytes errors' texts may take beyond ReservedText each.
+	Text int64
+}
+
+// ForAnswers returns what answers may still add before the scratch room suffers.
+func (g Gauge) ForAnswers() Answers {
+	if g.MaxBytes == Unlimited {
+		return Answers{Text: Unlimited}
+	}
+	left := min(g.MaxBytes, Unlimited/2) + freeReserve + g.Margin() - g.Used
+	answers := Answers{Text: left - Reserve(g.Deliveries) - g.Margin()/2}
+	switch {
+	case left < 0:
+		answers.Level = Exhausted
+	case left < Reserve(g.Deliveries):
+		answers.Level = Unreserved
+	}
+	return answers
+}
+
+// IsMostlyDead reports whether a file has so much garbage that it must not grow before that is reclaimed.
+func IsMostlyDead(size, dead int64) bool { return dead > max(size/3, 24<<20) }

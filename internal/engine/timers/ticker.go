@@ -1,0 +1,118 @@
+package timers
+
+import (
+	"context"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/mq/mq/internal/clock"
+	"github.com/mq/mq/internal/engine/commit"
+	"github.com/mq/mq/internal/engine/topics"
+	"github.com/mq/mq/internal/errs"
+	"github.com/mq/mq/internal/store"
+	"github.com/mq/mq/internal/ticks"
+)
+
+// ErrTickTaken says that a periodic message's history has changed since it was read.
+var ErrTickTaken = errs.New(errs.Stale, "another call of SendEvery has dealt with this tick")
+
+// Tickers is the open tickers of a store, for a test that moves its clock and waits for them.
+type Tickers struct {
+	log   *topics.Log
+	clock *clock.Clock
+
+	mu     sync.Mutex // Its holder takes no other lock.
+	open   []*Ticker
+	jumped clock.Signal // the clock has been moved
+	rested clock.Signal // one has gone to sleep, or has been closed
+}
+
+// NewTickers returns those of a store.
+func NewTickers(log *topics.Log, c *clock.Clock) *Tickers { return &Tickers{log: log, clock: c} }
+
+func (all *Tickers) locked(fn func()) {
+	all.mu.Lock()
+	defer all.mu.Unlock()
+	fn()
+}
+
+// NoteTime follows a jump of the clock, which no timer has seen.
+func (all *Tickers) NoteTime() { all.locked(all.jumped.Wake) }
+
+// AwaitTicks returns once every Ticker has dealt with what is due by now.
+func (all *Tickers) AwaitTicks(ctx context.Context) error {
+	now := all.clock.Now().Wall
+	for {
+		var busy bool
+		var rested <-chan struct{}
+		all.locked(func() {
+			busy = slices.ContainsFunc(all.open, func(t *Ticker) bool { return !t.asleepUntil.After(now) })
+			rested = all.rested.Wait()
+		})
+		if !busy {
+			return nil
+		}
+		if err := all.clock.Await(ctx, rested, clock.Never); err != nil {
+			return err
+		}
+	}
+}
+
+// Ticker serves one call of SendEvery.
+type Ticker struct {
+	all         *Tickers
+	name        string
+	asleepUntil time.Time // zero while the call is at work; guarded by all.mu
+}
+
+// Open returns a Ticker for the periodic message with a name. Close must follow.
+func (all *Tickers) Open(name string) *Ticker {
+	t := &Ticker{all: all, name: name}
+	all.locked(func() { all.open = append(all.open, t) })
+	return t
+}
+
+// Close says that the call has ended.
+func (t *Ticker) Close() {
+	t.all.locked(func() {
+		t.all.open = slices.DeleteFunc(t.all.open, func(other *Ticker) bool { return other == t })
+		t.all.rested.Wake()
+	})
+}
+
+// History reads what is stored under the name.
+func (t *Ticker) History() (history ticks.History, err error) {
+	err = t.all.log.Read(func(s *store.Snapshot) { history = s.Ticks(t.name) })
+	return history, err
+}
+
+// Replace returns the step that replaces the history. That gives ErrTickTaken unless the stored one is still old.
+func (t *Ticker) Replace(old, next ticks.History) commit.Func {
+	return func(b *commit.Batch) error {
+		if !slices.Equal(b.Ticks(t.name), old) {
+			return ErrTickTaken
+		}
+		b.PutTicks(t.name, next)
+		return nil
+	}
+}
+
+// Sleep returns when the wall clock has reached until or is set back before from, or when ctx ends.
+func (t *Ticker) Sleep(ctx context.Context, from, until time.Time) error {
+	for all := t.all; ; {
+		var now clock.Instant
+		var jumped <-chan struct{}
+		all.locked(func() {
+			now, t.asleepUntil = all.clock.Now(), time.Time{}
+			if ctx.Err() == nil && !now.Wall.Before(from) && now.Wall.Before(until) {
+				jumped, t.asleepUntil = all.jumped.Wait(), until
+				all.rested.Wake()
+			}
+		})
+		if jumped == nil {
+			return ctx.Err()
+		}
+		_ = all.clock.Await(ctx, jumped, now.SteadyOf(clock.Ceil(until))) // The next round sees that ctx has ended.
+	}
+}
