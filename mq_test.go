@@ -21,22 +21,22 @@ const module = "github.com/mq/mq"
 
 // mayImport lists, for each package that has a rule, what it may use of this module.
 var mayImport = map[string][]string{
-	".":                 {"internal/attach", "internal/engine", "internal/errs", "internal/record", "internal/testhook", "internal/ticks"},
-	"internal/engine":   {"internal/store", "internal/group", "internal/sql92", "internal/clock", "internal/errs", "internal/record", "internal/testhook", "internal/ticks"},
-	"internal/store":    {"internal/boltfile", "internal/group", "internal/errs", "internal/record", "internal/testhook", "internal/ticks"},
-	"internal/group":    {"internal/errs"},
-	"internal/ticks":    {"internal/errs"},
-	"internal/record":   {"internal/errs"},
-	"internal/attach":   {"internal/errs"},
-	"internal/boltfile": {},
-	"internal/clock":    {},
-	"internal/errs":     {},
-	"internal/sql92":    {},
-	"internal/testhook": {},
+	".":                     {"internal/attach", "internal/engine", "internal/errs", "internal/record", "internal/testhook", "internal/ticks"},
+	"internal/engine":       {"internal/engine/store", "internal/engine/group", "internal/sql92", "internal/clock", "internal/errs", "internal/record", "internal/testhook", "internal/ticks"},
+	"internal/engine/store": {"internal/boltfile", "internal/engine/group", "internal/errs", "internal/record", "internal/testhook", "internal/ticks"},
+	"internal/engine/group": {"internal/errs"},
+	"internal/ticks":        {"internal/errs"},
+	"internal/record":       {"internal/errs"},
+	"internal/attach":       {"internal/errs"},
+	"internal/boltfile":     {},
+	"internal/clock":        {},
+	"internal/errs":         {},
+	"internal/sql92":        {},
+	"internal/testhook":     {},
 }
 
 // belowTheAPI are the packages that no client of the root's API may use.
-var belowTheAPI = []string{"internal/engine", "internal/store", "internal/boltfile", "internal/group", "internal/clock", "internal/testhook"}
+var belowTheAPI = []string{"internal/engine", "internal/engine/store", "internal/boltfile", "internal/engine/group", "internal/clock", "internal/testhook"}
 
 func TestImportsGoDown(t *testing.T) {
 	listing, err := exec.Command("go", "list", "-f", `{{.ImportPath}} {{join .Imports " "}}`, "./...").Output()
@@ -50,7 +50,7 @@ func TestImportsGoDown(t *testing.T) {
 		if hasRule {
 			ruled++
 		}
-		knowsBolt := strings.HasPrefix(pkg, "internal/store") || pkg == "internal/boltfile"
+		knowsBolt := strings.HasPrefix(pkg, "internal/engine/store") || pkg == "internal/boltfile"
 		for _, path := range paths[1:] {
 			imported := relative(path)
 			switch {

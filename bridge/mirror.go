@@ -14,8 +14,8 @@ import (
 
 	"github.com/mq/mq"
 	"github.com/mq/mq/bridge/internal/cluster"
-	"github.com/mq/mq/internal/frame"
 	"github.com/mq/mq/internal/record"
+	"github.com/mq/mq/internal/rocketmq/frame"
 )
 
 const (

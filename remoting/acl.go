@@ -8,7 +8,7 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/mq/mq/internal/frame"
+	"github.com/mq/mq/internal/rocketmq/frame"
 )
 
 // nameServerCodes are the requests that need no signature. None changes anything.

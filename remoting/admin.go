@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/mq/mq/internal/frame"
+	"github.com/mq/mq/internal/rocketmq/frame"
 )
 
 func handleUpdateGroup(c *conn, r *request) (*frame.Command, error) {

@@ -9,7 +9,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/mq/mq/internal/frame"
+	"github.com/mq/mq/internal/rocketmq/frame"
 )
 
 const (

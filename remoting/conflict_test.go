@@ -10,7 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/mq/mq"
-	"github.com/mq/mq/internal/frame"
+	"github.com/mq/mq/internal/rocketmq/frame"
 )
 
 func tagBeat(id, tags string) string { return beat(id, "CLUSTERING", "t", "TAG", tags) }

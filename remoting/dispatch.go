@@ -6,7 +6,7 @@ import (
 	"log/slog"
 	"runtime/debug"
 
-	"github.com/mq/mq/internal/frame"
+	"github.com/mq/mq/internal/rocketmq/frame"
 )
 
 // A handler returns a request's response, nil for a plain success, or errLater

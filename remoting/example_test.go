@@ -12,7 +12,7 @@ import (
 	"time"
 
 	"github.com/mq/mq"
-	"github.com/mq/mq/internal/frame"
+	"github.com/mq/mq/internal/rocketmq/frame"
 	"github.com/mq/mq/internal/testcert"
 	"github.com/mq/mq/remoting"
 )

@@ -5,8 +5,8 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/mq/mq/internal/frame"
 	"github.com/mq/mq/internal/record"
+	"github.com/mq/mq/internal/rocketmq/frame"
 )
 
 // Request describes a client's request to [Options.Inject].

@@ -4,8 +4,8 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/mq/mq/internal/frame"
 	"github.com/mq/mq/internal/record"
+	"github.com/mq/mq/internal/rocketmq/frame"
 )
 
 // readHeartbeat returns the client that a heartbeat describes. Its filters are not compiled yet.

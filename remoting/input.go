@@ -9,7 +9,7 @@ import (
 	"os"
 	"time"
 
-	"github.com/mq/mq/internal/frame"
+	"github.com/mq/mq/internal/rocketmq/frame"
 )
 
 const (

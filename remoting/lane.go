@@ -3,7 +3,7 @@ package remoting
 import (
 	"context"
 
-	"github.com/mq/mq/internal/frame"
+	"github.com/mq/mq/internal/rocketmq/frame"
 )
 
 // A lane is a bounded set of goroutines. No lane waits for another.

@@ -10,7 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/mq/mq"
-	"github.com/mq/mq/internal/frame"
+	"github.com/mq/mq/internal/rocketmq/frame"
 )
 
 // list returns n JSON values, in which # stands for their number.

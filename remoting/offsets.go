@@ -4,7 +4,7 @@ import (
 	"errors"
 
 	"github.com/mq/mq"
-	"github.com/mq/mq/internal/frame"
+	"github.com/mq/mq/internal/rocketmq/frame"
 )
 
 // bounds treats an unknown queue as an empty one, as RocketMQ does.

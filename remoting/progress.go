@@ -8,8 +8,8 @@ import (
 	"strings"
 
 	"github.com/mq/mq"
-	"github.com/mq/mq/internal/frame"
 	"github.com/mq/mq/internal/record"
+	"github.com/mq/mq/internal/rocketmq/frame"
 )
 
 // progress is RocketMQ's ConsumeStats: a group's place in some queues.

@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/mq/mq"
-	"github.com/mq/mq/internal/frame"
+	"github.com/mq/mq/internal/rocketmq/frame"
 )
 
 // This is what the server says of itself. Clients gate features on the version: 409 is RocketMQ 4.9.8.

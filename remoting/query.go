@@ -7,7 +7,7 @@ import (
 	"sync"
 
 	"github.com/mq/mq"
-	"github.com/mq/mq/internal/frame"
+	"github.com/mq/mq/internal/rocketmq/frame"
 )
 
 const (

@@ -10,8 +10,8 @@ import (
 	"time"
 
 	"github.com/mq/mq"
-	"github.com/mq/mq/internal/frame"
 	"github.com/mq/mq/internal/record"
+	"github.com/mq/mq/internal/rocketmq/frame"
 )
 
 // recallHandle names a timer, for a 5.3 client that may want to recall it. Its text is

@@ -7,7 +7,7 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/mq/mq/internal/frame"
+	"github.com/mq/mq/internal/rocketmq/frame"
 )
 
 // These limit a JSON body. They leave room for a heartbeat of maxGroups groups.

@@ -3,7 +3,7 @@ package remoting
 import (
 	"fmt"
 
-	"github.com/mq/mq/internal/frame"
+	"github.com/mq/mq/internal/rocketmq/frame"
 )
 
 // brokerData describes the one broker. Every client reads the bare integer

@@ -21,7 +21,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/mq/mq"
-	"github.com/mq/mq/internal/frame"
+	"github.com/mq/mq/internal/rocketmq/frame"
 	"github.com/mq/mq/mqtest"
 	"github.com/mq/mq/remoting"
 )

@@ -5,7 +5,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/mq/mq/internal/frame"
+	"github.com/mq/mq/internal/rocketmq/frame"
 )
 
 // traffic counts what has passed through the server.

@@ -7,7 +7,7 @@ import (
 	"fmt"
 
 	"github.com/mq/mq"
-	"github.com/mq/mq/internal/frame"
+	"github.com/mq/mq/internal/rocketmq/frame"
 )
 
 // tlsHandshake is the first byte from a TLS client. No frame is long enough to start with it.

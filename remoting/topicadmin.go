@@ -6,8 +6,8 @@ import (
 	"slices"
 
 	"github.com/mq/mq"
-	"github.com/mq/mq/internal/frame"
 	"github.com/mq/mq/internal/record"
+	"github.com/mq/mq/internal/rocketmq/frame"
 )
 
 // allTopics returns the topics that an administrator sees, with how many queues each has.

@@ -9,8 +9,8 @@ import (
 	"time"
 
 	"github.com/mq/mq"
-	"github.com/mq/mq/internal/frame"
 	"github.com/mq/mq/internal/record"
+	"github.com/mq/mq/internal/rocketmq/frame"
 )
 
 // These are the outcomes of a transaction.

@@ -13,7 +13,7 @@ import (
 	"time"
 
 	"github.com/mq/mq"
-	"github.com/mq/mq/internal/store/storetest"
+	"github.com/mq/mq/internal/engine/store/storetest"
 	"github.com/spf13/cobra"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"

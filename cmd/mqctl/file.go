@@ -10,7 +10,7 @@ import (
 
 	"github.com/mq/mq"
 	"github.com/mq/mq/internal/api"
-	"github.com/mq/mq/internal/commitlog/durable"
+	"github.com/mq/mq/internal/rocketmq/commitlog/durable"
 	"github.com/spf13/cobra"
 )
 

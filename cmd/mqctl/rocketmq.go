@@ -7,8 +7,8 @@ import (
 
 	"github.com/mq/mq"
 	"github.com/mq/mq/internal/api"
-	"github.com/mq/mq/internal/commitlog"
-	"github.com/mq/mq/internal/transfer"
+	"github.com/mq/mq/internal/rocketmq/commitlog"
+	"github.com/mq/mq/internal/rocketmq/transfer"
 	"github.com/spf13/cobra"
 )
 

@@ -13,8 +13,8 @@ import (
 	"testing"
 	"testing/synctest"
 
-	"github.com/mq/mq/internal/frame"
-	"github.com/mq/mq/internal/transfer"
+	"github.com/mq/mq/internal/rocketmq/frame"
+	"github.com/mq/mq/internal/rocketmq/transfer"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 )

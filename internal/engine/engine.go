@@ -30,9 +30,9 @@ import (
 	"github.com/mq/mq/internal/engine/reclaim"
 	"github.com/mq/mq/internal/engine/repair"
 	"github.com/mq/mq/internal/engine/space"
+	"github.com/mq/mq/internal/engine/store"
 	"github.com/mq/mq/internal/engine/timers"
 	"github.com/mq/mq/internal/engine/topics"
-	"github.com/mq/mq/internal/store"
 )
 
 // Options are those of mq.Options that the engine needs, with their defaults filled in.

@@ -8,9 +8,9 @@ import (
 	"github.com/mq/mq/internal/engine/commit"
 	"github.com/mq/mq/internal/engine/reclaim"
 	"github.com/mq/mq/internal/engine/space"
+	"github.com/mq/mq/internal/engine/store"
 	"github.com/mq/mq/internal/engine/topics"
 	"github.com/mq/mq/internal/errs"
-	"github.com/mq/mq/internal/store"
 )
 
 // room applies the rule of package space to the parts, and makes room where that finds none:

@@ -9,9 +9,9 @@ import (
 
 	"github.com/mq/mq/internal/engine/delivery"
 	"github.com/mq/mq/internal/engine/space"
+	"github.com/mq/mq/internal/engine/store"
 	"github.com/mq/mq/internal/engine/topics"
 	"github.com/mq/mq/internal/record"
-	"github.com/mq/mq/internal/store"
 )
 
 // RoomStats is the twin of mq.RoomStats.

@@ -12,10 +12,10 @@ import (
 	"github.com/mq/mq/internal/engine/commit"
 	"github.com/mq/mq/internal/engine/delivery"
 	"github.com/mq/mq/internal/engine/space"
+	"github.com/mq/mq/internal/engine/store"
 	"github.com/mq/mq/internal/engine/timers"
 	"github.com/mq/mq/internal/engine/topics"
 	"github.com/mq/mq/internal/errs"
-	"github.com/mq/mq/internal/store"
 )
 
 const maxUpdateBytes = 256 << 20

@@ -16,7 +16,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/mq/mq"
-	"github.com/mq/mq/internal/store/storetest"
+	"github.com/mq/mq/internal/engine/store/storetest"
 	"github.com/mq/mq/internal/testhook"
 )
 

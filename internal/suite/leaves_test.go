@@ -15,7 +15,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/mq/mq"
-	"github.com/mq/mq/internal/store/storetest"
+	"github.com/mq/mq/internal/engine/store/storetest"
 )
 
 // A store with a large state has this many retries, and as many delays and keys.

@@ -17,7 +17,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/mq/mq"
-	"github.com/mq/mq/internal/store/storetest"
+	"github.com/mq/mq/internal/engine/store/storetest"
 )
 
 // directoryContents returns each file's name and bytes.

@@ -7,7 +7,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/mq/mq/internal/frame"
+	"github.com/mq/mq/internal/rocketmq/frame"
 )
 
 type heartbeat struct {

@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/mq/mq"
-	"github.com/mq/mq/internal/frame"
+	"github.com/mq/mq/internal/rocketmq/frame"
 )
 
 const (

@@ -9,8 +9,8 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/mq/mq/internal/commitlog/fastjson"
-	"github.com/mq/mq/internal/frame"
+	"github.com/mq/mq/internal/rocketmq/commitlog/fastjson"
+	"github.com/mq/mq/internal/rocketmq/frame"
 )
 
 // ErrNoRoute says that a name server does not know a topic.

@@ -3,8 +3,8 @@ package commit
 import (
 	"github.com/mq/mq/internal/clock"
 	"github.com/mq/mq/internal/engine/space"
+	"github.com/mq/mq/internal/engine/store"
 	"github.com/mq/mq/internal/record"
-	"github.com/mq/mq/internal/store"
 )
 
 // Purpose is what a commit is for, besides its operations.

@@ -25,8 +25,8 @@ import (
 
 	"github.com/mq/mq/internal/clock"
 	"github.com/mq/mq/internal/engine/space"
+	"github.com/mq/mq/internal/engine/store"
 	"github.com/mq/mq/internal/errs"
-	"github.com/mq/mq/internal/store"
 )
 
 const (

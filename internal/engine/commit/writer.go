@@ -11,8 +11,8 @@ import (
 
 	"github.com/mq/mq/internal/clock"
 	"github.com/mq/mq/internal/engine/space"
+	"github.com/mq/mq/internal/engine/store"
 	"github.com/mq/mq/internal/errs"
-	"github.com/mq/mq/internal/store"
 )
 
 // A commit takes no further operation once it has this much. Each row may have bbolt rewrite a page.

@@ -6,9 +6,9 @@ import (
 	"slices"
 
 	"github.com/mq/mq/internal/engine/commit"
+	"github.com/mq/mq/internal/engine/group"
+	"github.com/mq/mq/internal/engine/store"
 	"github.com/mq/mq/internal/engine/topics"
-	"github.com/mq/mq/internal/group"
-	"github.com/mq/mq/internal/store"
 )
 
 // change is what one commit does to groups themselves. It is staged: the commit stores the

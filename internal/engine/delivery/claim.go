@@ -4,10 +4,10 @@ import (
 	"log/slog"
 
 	"github.com/mq/mq/internal/engine/commit"
+	"github.com/mq/mq/internal/engine/group"
 	"github.com/mq/mq/internal/engine/space"
-	"github.com/mq/mq/internal/group"
+	"github.com/mq/mq/internal/engine/store"
 	"github.com/mq/mq/internal/record"
-	"github.com/mq/mq/internal/store"
 )
 
 // claim is a message that is frozen until a commit's outcome is known.

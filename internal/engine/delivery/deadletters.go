@@ -5,9 +5,9 @@ import (
 
 	"github.com/mq/mq/internal/clock"
 	"github.com/mq/mq/internal/engine/commit"
+	"github.com/mq/mq/internal/engine/group"
 	"github.com/mq/mq/internal/engine/space"
 	"github.com/mq/mq/internal/engine/topics"
-	"github.com/mq/mq/internal/group"
 	"github.com/mq/mq/internal/record"
 )
 

@@ -4,9 +4,9 @@ import (
 	"slices"
 
 	"github.com/mq/mq/internal/engine/commit"
+	"github.com/mq/mq/internal/engine/group"
+	"github.com/mq/mq/internal/engine/store"
 	"github.com/mq/mq/internal/engine/topics"
-	"github.com/mq/mq/internal/group"
-	"github.com/mq/mq/internal/store"
 )
 
 // MaxDropped bounds one step of dropping, to keep memory flat and commits short.

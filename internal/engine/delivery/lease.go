@@ -4,8 +4,8 @@ import (
 	"log/slog"
 	"time"
 
+	"github.com/mq/mq/internal/engine/group"
 	"github.com/mq/mq/internal/errs"
-	"github.com/mq/mq/internal/group"
 )
 
 // Lease is the right to answer one delivery. A second answer, or one after the

@@ -5,11 +5,11 @@ import (
 	"slices"
 
 	"github.com/mq/mq/internal/engine/commit"
+	"github.com/mq/mq/internal/engine/group"
+	"github.com/mq/mq/internal/engine/store"
 	"github.com/mq/mq/internal/engine/topics"
 	"github.com/mq/mq/internal/errs"
-	"github.com/mq/mq/internal/group"
 	"github.com/mq/mq/internal/record"
-	"github.com/mq/mq/internal/store"
 )
 
 // A group is read either by members, which keep a cursor and rows, or by a client

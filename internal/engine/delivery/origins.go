@@ -5,9 +5,9 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/mq/mq/internal/engine/store"
 	"github.com/mq/mq/internal/engine/topics"
 	"github.com/mq/mq/internal/record"
-	"github.com/mq/mq/internal/store"
 )
 
 // retryOrigins tells which topic each message of a retry topic came from, since a group's

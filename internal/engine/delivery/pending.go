@@ -10,11 +10,11 @@ import (
 	"strings"
 	"time"
 
+	"github.com/mq/mq/internal/engine/group"
+	"github.com/mq/mq/internal/engine/store"
 	"github.com/mq/mq/internal/engine/topics"
 	"github.com/mq/mq/internal/errs"
-	"github.com/mq/mq/internal/group"
 	"github.com/mq/mq/internal/record"
-	"github.com/mq/mq/internal/store"
 )
 
 // Pending is a message that a group has begun. At most one of its flags is set, and with none it is ready.

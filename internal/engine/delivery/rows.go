@@ -5,9 +5,9 @@ import (
 	"iter"
 	"slices"
 
+	"github.com/mq/mq/internal/engine/group"
+	"github.com/mq/mq/internal/engine/store"
 	"github.com/mq/mq/internal/engine/topics"
-	"github.com/mq/mq/internal/group"
-	"github.com/mq/mq/internal/store"
 )
 
 // storedRows is a subscription's group.Store. It is used under the mutex.

@@ -5,10 +5,10 @@ import (
 	"time"
 
 	"github.com/mq/mq/internal/clock"
+	"github.com/mq/mq/internal/engine/group"
+	"github.com/mq/mq/internal/engine/store"
 	"github.com/mq/mq/internal/engine/topics"
-	"github.com/mq/mq/internal/group"
 	"github.com/mq/mq/internal/record"
-	"github.com/mq/mq/internal/store"
 )
 
 // GroupStats is the twin of mq.GroupStats.

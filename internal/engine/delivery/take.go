@@ -8,11 +8,11 @@ import (
 
 	"github.com/mq/mq/internal/clock"
 	"github.com/mq/mq/internal/engine/commit"
+	"github.com/mq/mq/internal/engine/group"
+	"github.com/mq/mq/internal/engine/store"
 	"github.com/mq/mq/internal/engine/topics"
 	"github.com/mq/mq/internal/errs"
-	"github.com/mq/mq/internal/group"
 	"github.com/mq/mq/internal/record"
-	"github.com/mq/mq/internal/store"
 )
 
 // Take says how to take a message.

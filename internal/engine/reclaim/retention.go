@@ -7,8 +7,8 @@ import (
 	"github.com/mq/mq/internal/clock"
 	"github.com/mq/mq/internal/engine/commit"
 	"github.com/mq/mq/internal/engine/delivery"
+	"github.com/mq/mq/internal/engine/store"
 	"github.com/mq/mq/internal/engine/topics"
-	"github.com/mq/mq/internal/store"
 )
 
 // A store.Finish takes in later finishes for one part in this many of the retention

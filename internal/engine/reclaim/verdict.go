@@ -3,9 +3,9 @@ package reclaim
 import (
 	"slices"
 
+	"github.com/mq/mq/internal/engine/store"
 	"github.com/mq/mq/internal/engine/topics"
 	"github.com/mq/mq/internal/record"
-	"github.com/mq/mq/internal/store"
 )
 
 // A chunk is rewritten when one part in deadShare is dead, or one in

@@ -12,9 +12,9 @@ import (
 	"github.com/mq/mq/internal/engine/commit"
 	"github.com/mq/mq/internal/engine/reclaim"
 	"github.com/mq/mq/internal/engine/space"
+	"github.com/mq/mq/internal/engine/store"
 	"github.com/mq/mq/internal/engine/topics"
 	"github.com/mq/mq/internal/errs"
-	"github.com/mq/mq/internal/store"
 )
 
 // Compact frees all that can be freed, and replaces the file with a copy of the rest.

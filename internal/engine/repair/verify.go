@@ -7,10 +7,10 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/mq/mq/internal/engine/store"
 	"github.com/mq/mq/internal/engine/topics"
 	"github.com/mq/mq/internal/errs"
 	"github.com/mq/mq/internal/record"
-	"github.com/mq/mq/internal/store"
 )
 
 // Verify checks every page and checksum, and each index against the log, beside the writer.

@@ -8,9 +8,9 @@ import (
 	"github.com/mq/mq/internal/clock"
 	"github.com/mq/mq/internal/engine/commit"
 	"github.com/mq/mq/internal/engine/space"
+	"github.com/mq/mq/internal/engine/store"
 	"github.com/mq/mq/internal/engine/topics"
 	"github.com/mq/mq/internal/record"
-	"github.com/mq/mq/internal/store"
 )
 
 // Halves resolves half messages, and finds those that are due for a check.

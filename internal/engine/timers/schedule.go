@@ -8,9 +8,9 @@ import (
 	"time"
 
 	"github.com/mq/mq/internal/clock"
+	"github.com/mq/mq/internal/engine/store"
 	"github.com/mq/mq/internal/engine/topics"
 	"github.com/mq/mq/internal/record"
-	"github.com/mq/mq/internal/store"
 )
 
 // dueDelay is a delay's place in time.

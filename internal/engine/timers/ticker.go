@@ -8,9 +8,9 @@ import (
 
 	"github.com/mq/mq/internal/clock"
 	"github.com/mq/mq/internal/engine/commit"
+	"github.com/mq/mq/internal/engine/store"
 	"github.com/mq/mq/internal/engine/topics"
 	"github.com/mq/mq/internal/errs"
-	"github.com/mq/mq/internal/store"
 	"github.com/mq/mq/internal/ticks"
 )
 

@@ -15,7 +15,7 @@ import (
 
 	"github.com/mq/mq/internal/clock"
 	"github.com/mq/mq/internal/engine/commit"
-	"github.com/mq/mq/internal/store"
+	"github.com/mq/mq/internal/engine/store"
 )
 
 // Owner is one part of the due index.

@@ -5,9 +5,9 @@ import (
 	"strconv"
 
 	"github.com/mq/mq/internal/clock"
+	"github.com/mq/mq/internal/engine/store"
 	"github.com/mq/mq/internal/errs"
 	"github.com/mq/mq/internal/record"
-	"github.com/mq/mq/internal/store"
 )
 
 // Check returns why some drafts cannot be appended.

@@ -3,7 +3,7 @@ package topics
 import (
 	"slices"
 
-	"github.com/mq/mq/internal/store"
+	"github.com/mq/mq/internal/engine/store"
 )
 
 // A topic's messages are its index entries from Floor on, less the removed ones, plus those that

@@ -4,8 +4,8 @@ import (
 	"time"
 
 	"github.com/mq/mq/internal/clock"
+	"github.com/mq/mq/internal/engine/store"
 	"github.com/mq/mq/internal/record"
-	"github.com/mq/mq/internal/store"
 )
 
 // AnyQueue, as a record's queue, lets the log choose.

@@ -6,8 +6,8 @@ import (
 	"slices"
 
 	"github.com/mq/mq/internal/engine/commit"
+	"github.com/mq/mq/internal/engine/store"
 	"github.com/mq/mq/internal/record"
-	"github.com/mq/mq/internal/store"
 )
 
 // The key index maps a hash of topic and key to log offsets. Each checkpoint

@@ -19,9 +19,9 @@ import (
 	"time"
 
 	"github.com/mq/mq/internal/engine/commit"
+	"github.com/mq/mq/internal/engine/store"
 	"github.com/mq/mq/internal/errs"
 	"github.com/mq/mq/internal/record"
-	"github.com/mq/mq/internal/store"
 )
 
 // head is what a commit leaves of the log as a whole. Its slices are replaced or appended to, but never overwritten.

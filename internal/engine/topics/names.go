@@ -2,8 +2,8 @@ package topics
 
 import (
 	"github.com/mq/mq/internal/clock"
+	"github.com/mq/mq/internal/engine/store"
 	"github.com/mq/mq/internal/record"
-	"github.com/mq/mq/internal/store"
 )
 
 // A name leads to the latest message of a topic that was given it: a unique key, or

@@ -8,9 +8,9 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/mq/mq/internal/engine/store"
 	"github.com/mq/mq/internal/errs"
 	"github.com/mq/mq/internal/record"
-	"github.com/mq/mq/internal/store"
 )
 
 // These methods read topics and the log without a group. The records that they return are copies.

@@ -1,8 +1,8 @@
 package topics
 
 import (
+	"github.com/mq/mq/internal/engine/store"
 	"github.com/mq/mq/internal/record"
-	"github.com/mq/mq/internal/store"
 )
 
 // These methods let a salvage fill an empty log with records that have their offsets already.

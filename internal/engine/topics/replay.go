@@ -1,8 +1,8 @@
 package topics
 
 import (
+	"github.com/mq/mq/internal/engine/store"
 	"github.com/mq/mq/internal/record"
-	"github.com/mq/mq/internal/store"
 )
 
 // replay rebuilds the index entries of the log since the last checkpoint. That

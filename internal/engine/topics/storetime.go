@@ -6,8 +6,8 @@ import (
 	"time"
 
 	"github.com/mq/mq/internal/clock"
+	"github.com/mq/mq/internal/engine/store"
 	"github.com/mq/mq/internal/record"
-	"github.com/mq/mq/internal/store"
 )
 
 // A record can state a store time that is later than its arrival: it was imported from

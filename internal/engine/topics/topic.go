@@ -7,8 +7,8 @@ import (
 	"time"
 
 	"github.com/mq/mq/internal/clock"
+	"github.com/mq/mq/internal/engine/store"
 	"github.com/mq/mq/internal/record"
-	"github.com/mq/mq/internal/store"
 )
 
 // NoOffset is above every log offset.

@@ -7,9 +7,9 @@ import (
 
 	"github.com/mq/mq/internal/clock"
 	"github.com/mq/mq/internal/engine/commit"
+	"github.com/mq/mq/internal/engine/store"
 	"github.com/mq/mq/internal/errs"
 	"github.com/mq/mq/internal/record"
-	"github.com/mq/mq/internal/store"
 )
 
 // A checkpoint writes the indexes when this much waits in memory. That bounds

@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/mq/mq/internal/clock"
-	"github.com/mq/mq/internal/store"
+	"github.com/mq/mq/internal/engine/store"
 )
 
 // Position is a place in a topic. The zero value is before its oldest message.

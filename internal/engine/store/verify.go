@@ -4,7 +4,7 @@ import (
 	"bytes"
 
 	"github.com/mq/mq/internal/boltfile"
-	"github.com/mq/mq/internal/group"
+	"github.com/mq/mq/internal/engine/group"
 )
 
 // foldedRows counts the entries of the state bucket, and checks each.

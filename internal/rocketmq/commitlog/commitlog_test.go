@@ -12,7 +12,7 @@ import (
 	"testing"
 
 	"github.com/mq/mq"
-	"github.com/mq/mq/internal/commitlog"
+	"github.com/mq/mq/internal/rocketmq/commitlog"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 )

@@ -6,8 +6,8 @@ import (
 	"strings"
 
 	"github.com/mq/mq"
-	"github.com/mq/mq/internal/commitlog"
 	"github.com/mq/mq/internal/record"
+	"github.com/mq/mq/internal/rocketmq/commitlog"
 )
 
 // delay is the state of the delayed messages with one identity. Sends in one

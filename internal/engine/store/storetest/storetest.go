@@ -15,7 +15,7 @@ import (
 	"github.com/stretchr/testify/require"
 	bolt "go.etcd.io/bbolt"
 
-	"github.com/mq/mq/internal/store"
+	"github.com/mq/mq/internal/engine/store"
 )
 
 const pageSize = 4096

@@ -9,8 +9,8 @@ import (
 	"strings"
 
 	"github.com/mq/mq"
-	"github.com/mq/mq/internal/commitlog"
 	"github.com/mq/mq/internal/record"
+	"github.com/mq/mq/internal/rocketmq/commitlog"
 )
 
 // isBrokersOwn reports whether every broker makes a topic of this name for itself.

@@ -14,8 +14,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/mq/mq/internal/commitlog/durable"
-	"github.com/mq/mq/internal/commitlog/fastjson"
+	"github.com/mq/mq/internal/rocketmq/commitlog/durable"
+	"github.com/mq/mq/internal/rocketmq/commitlog/fastjson"
 )
 
 // A broker's store directory has the log in logDir, and the two files in configDir.

@@ -9,8 +9,8 @@ import (
 	"slices"
 
 	"github.com/mq/mq"
-	"github.com/mq/mq/internal/commitlog"
 	"github.com/mq/mq/internal/record"
+	"github.com/mq/mq/internal/rocketmq/commitlog"
 )
 
 // A commit holds about this much.

@@ -3,7 +3,7 @@ package store
 import (
 	"iter"
 
-	"github.com/mq/mq/internal/group"
+	"github.com/mq/mq/internal/engine/group"
 )
 
 // A subscription's rows are in the due index under its id: a Waiting row at its

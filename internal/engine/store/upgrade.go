@@ -3,8 +3,8 @@ package store
 import (
 	"errors"
 
+	"github.com/mq/mq/internal/engine/group"
 	"github.com/mq/mq/internal/errs"
-	"github.com/mq/mq/internal/group"
 	"github.com/mq/mq/internal/record"
 )
 

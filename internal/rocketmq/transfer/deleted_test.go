@@ -7,8 +7,8 @@ import (
 	"testing/synctest"
 
 	"github.com/mq/mq"
-	"github.com/mq/mq/internal/commitlog"
-	"github.com/mq/mq/internal/transfer"
+	"github.com/mq/mq/internal/rocketmq/commitlog"
+	"github.com/mq/mq/internal/rocketmq/transfer"
 	"github.com/mq/mq/mqtest"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"

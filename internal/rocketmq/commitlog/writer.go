@@ -9,7 +9,7 @@ import (
 	"path/filepath"
 
 	"github.com/mq/mq"
-	"github.com/mq/mq/internal/commitlog/durable"
+	"github.com/mq/mq/internal/rocketmq/commitlog/durable"
 )
 
 const (

@@ -7,8 +7,8 @@ import (
 	"strings"
 
 	"github.com/mq/mq"
-	"github.com/mq/mq/internal/commitlog"
 	"github.com/mq/mq/internal/record"
+	"github.com/mq/mq/internal/rocketmq/commitlog"
 )
 
 // The offset of a POP group (5.x) passes a message when it is handed out, not

@@ -7,8 +7,8 @@ import (
 	"strings"
 
 	"github.com/mq/mq"
-	"github.com/mq/mq/internal/commitlog"
 	"github.com/mq/mq/internal/record"
+	"github.com/mq/mq/internal/rocketmq/commitlog"
 )
 
 // A broker that deletes a topic leaves its records in the log, and adds no

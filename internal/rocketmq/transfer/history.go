@@ -8,7 +8,7 @@ import (
 	"slices"
 	"sort"
 
-	"github.com/mq/mq/internal/commitlog"
+	"github.com/mq/mq/internal/rocketmq/commitlog"
 )
 
 // history is what imports have taken from one file. It knows the file by its

@@ -4,7 +4,7 @@ import (
 	"iter"
 	"slices"
 
-	"github.com/mq/mq/internal/group"
+	"github.com/mq/mq/internal/engine/group"
 )
 
 // Set is the rows of one kind and owner, seen as a set of log offsets.

@@ -8,7 +8,7 @@ import (
 	"slices"
 
 	"github.com/mq/mq"
-	"github.com/mq/mq/internal/commitlog"
+	"github.com/mq/mq/internal/rocketmq/commitlog"
 )
 
 // Messages get new queue offsets in a store, so a broker's consumer offsets mean

@@ -9,8 +9,8 @@ import (
 	"time"
 
 	"github.com/mq/mq"
-	"github.com/mq/mq/internal/commitlog"
-	"github.com/mq/mq/internal/transfer"
+	"github.com/mq/mq/internal/rocketmq/commitlog"
+	"github.com/mq/mq/internal/rocketmq/transfer"
 	"github.com/stretchr/testify/require"
 )
 

@@ -12,7 +12,7 @@ import (
 	"time"
 
 	"github.com/mq/mq"
-	"github.com/mq/mq/internal/transfer"
+	"github.com/mq/mq/internal/rocketmq/transfer"
 	"github.com/mq/mq/mqtest"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
