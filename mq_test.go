@@ -19,54 +19,63 @@ import (
 
 const module = "github.com/mq/mq"
 
-// mayImport lists, for each package that has a rule, what it may use of this module.
-var mayImport = map[string][]string{
-	".":                     {"internal/attach", "internal/engine", "internal/errs", "internal/record", "internal/testhook", "internal/ticks"},
-	"internal/engine":       {"internal/engine/store", "internal/engine/group", "internal/sql92", "internal/clock", "internal/errs", "internal/record", "internal/testhook", "internal/ticks"},
-	"internal/engine/store": {"internal/boltfile", "internal/engine/group", "internal/errs", "internal/record", "internal/testhook", "internal/ticks"},
-	"internal/engine/group": {"internal/errs"},
-	"internal/ticks":        {"internal/errs"},
-	"internal/record":       {"internal/errs"},
-	"internal/attach":       {"internal/errs"},
-	"internal/boltfile":     {},
-	"internal/clock":        {},
-	"internal/errs":         {},
-	"internal/sql92":        {},
-	"internal/testhook":     {},
+// parts are the packages under internal/engine. Each may import those before it, and the engine all of them.
+var parts = []string{"group", "space", "store", "commit", "topics", "delivery", "timers", "reclaim", "repair"}
+
+// leaves lists the packages that know no engine, each with what it may use of this module.
+var leaves = map[string][]string{
+	"internal/attach":   {"internal/errs"},
+	"internal/boltfile": {},
+	"internal/clock":    {},
+	"internal/errs":     {},
+	"internal/record":   {"internal/errs"},
+	"internal/sql92":    {},
+	"internal/testhook": {},
+	"internal/ticks":    {"internal/errs"},
 }
 
-// belowTheAPI are the packages that no client of the root's API may use.
-var belowTheAPI = []string{"internal/engine", "internal/engine/store", "internal/boltfile", "internal/engine/group", "internal/clock", "internal/testhook"}
+// mayImport reports whether one package of this module may use another.
+func mayImport(pkg, imported string) bool {
+	rank := func(path string) int { return slices.Index(parts, strings.TrimPrefix(path, "internal/engine/")) }
+	inEngine := func(path string) bool { return strings.HasPrefix(path, "internal/engine") }
+	_, isLeaf := leaves[imported]
+	if allowed, ok := leaves[pkg]; ok {
+		return slices.Contains(allowed, imported)
+	}
+	switch {
+	case pkg == ".":
+		return isLeaf || imported == "internal/engine" || rank(imported) >= rank("topics")
+	case rank(pkg) >= 0:
+		return isLeaf || rank(imported) >= 0 && rank(imported) < rank(pkg)
+	case inEngine(pkg):
+		return isLeaf || inEngine(imported)
+	case imported == "internal/testhook":
+		return pkg == "mqtest"
+	}
+	return !inEngine(imported) && imported != "internal/boltfile" && imported != "internal/clock"
+}
 
 func TestImportsGoDown(t *testing.T) {
 	listing, err := exec.Command("go", "list", "-f", `{{.ImportPath}} {{join .Imports " "}}`, "./...").Output()
 	require.NoError(t, err)
 	relative := func(path string) string { return strings.TrimPrefix(strings.Replace(path, module, ".", 1), "./") }
-	ruled := 0
+	for _, part := range parts {
+		require.DirExists(t, "internal/engine/"+part)
+	}
 	for line := range strings.Lines(string(listing)) {
 		paths := strings.Fields(line)
 		pkg := relative(paths[0])
-		allowed, hasRule := mayImport[pkg]
-		if hasRule {
-			ruled++
-		}
-		knowsBolt := strings.HasPrefix(pkg, "internal/engine/store") || pkg == "internal/boltfile"
 		for _, path := range paths[1:] {
-			imported := relative(path)
 			switch {
 			case strings.HasPrefix(path, "go.etcd.io/bbolt"):
-				assert.True(t, knowsBolt, "%s imports bbolt", pkg)
+				assert.True(t, strings.HasPrefix(pkg, "internal/engine/store") || pkg == "internal/boltfile", "%s imports bbolt", pkg)
 			case pkg == "." && path == "net":
 				assert.Fail(t, "the root opens no socket")
-			case !strings.HasPrefix(path, module), knowsBolt && !hasRule, pkg == "mqtest" && imported == "internal/testhook":
-			case hasRule:
-				assert.Contains(t, allowed, imported, "what %s may import", pkg)
-			default:
-				assert.NotContains(t, belowTheAPI, imported, "what %s may not import", pkg)
+			case strings.HasPrefix(path, module):
+				assert.True(t, mayImport(pkg, relative(path)), "%s imports %s", pkg, relative(path))
 			}
 		}
 	}
-	require.Equal(t, len(mayImport), ruled, "each rule has its package")
 }
 
 func TestTheRootIsSmall(t *testing.T) {
