@@ -18,7 +18,7 @@ import (
 )
 
 const (
-	realStores                       = "../../testdata/rocketmq/"
+	realStores                       = "../../../testdata/rocketmq/"
 	firstFile, secondFile, thirdFile = "00000000000000000000", "00000000000000016384", "00000000000000032768" // These are the files of 4.5.2.
 )
 

@@ -16,7 +16,7 @@ import (
 
 // Tests run under synctest, whose clock starts in 2000: every delay of the real
 // logs is still to come.
-const realStores = "../../testdata/rocketmq/"
+const realStores = "../../../testdata/rocketmq/"
 
 const (
 	scheduleTopic = "SCHEDULE_TOPIC_XXXX"
