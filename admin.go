@@ -3,37 +3,13 @@ package mq
 import (
 	"context"
 	"errors"
-	"io"
 	"iter"
-	"math"
 	"time"
 
-	"github.com/mq/mq/internal/attach"
-	"github.com/mq/mq/internal/engine"
 	"github.com/mq/mq/internal/engine/delivery"
 	"github.com/mq/mq/internal/errs"
 	"github.com/mq/mq/internal/record"
 )
-
-func init() {
-	attach.To = func(broker io.Closer) attach.Broker {
-		b := broker.(*Broker)
-		about := attach.Broker{Path: b.engine.Path(), ReadOnly: b.opts.ReadOnly, Logger: b.opts.Logger, Closers: &b.closers}
-		about.CountSeek = b.engine.Groups().CountSeek
-		if b.opts.MaxBytes < math.MaxInt64 {
-			about.MaxBytes = b.opts.MaxBytes
-		}
-		return about
-	}
-	attach.HasReady = func(ctx context.Context, consumer io.Closer) (bool, error) {
-		var lease engine.Lease
-		stored, err := consumer.(*Consumer).member.Next(ctx, delivery.Take{ForBatch: true, NoTimeout: true}, &lease)
-		if stored != nil {
-			_ = lease.Release() // It fails only if the lease has ended already.
-		}
-		return stored != nil, err
-	}
-}
 
 // TopicOptions configure a topic.
 type TopicOptions struct {

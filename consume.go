@@ -186,7 +186,7 @@ func (w *workers) call(ctx context.Context, batch []*Delivery) error {
 }
 
 func (w *workers) handle(ctx context.Context, batch []*Delivery) {
-	w.consumer.b.guard.run("handler", func() error { return w.call(ctx, batch) }, func(err error, _ bool) {
+	w.consumer.b.guard.Run("handler", func() error { return w.call(ctx, batch) }, func(err error, _ bool) {
 		answerAll(batch, verdict{err: err})
 	})
 }
@@ -204,7 +204,7 @@ func (w *workers) handleWithTimeout(ctx context.Context, batch []*Delivery) {
 	limit := time.NewTimer(max(timeout+grace, timeout)) // The sum may overflow.
 	defer limit.Stop()
 	result := make(chan verdict, 1)
-	go w.consumer.b.guard.run("handler", func() error { return w.call(ctx, batch) }, func(err error, _ bool) {
+	go w.consumer.b.guard.Run("handler", func() error { return w.call(ctx, batch) }, func(err error, _ bool) {
 		v := verdict{err: err}
 		if errors.Is(ctx.Err(), context.DeadlineExceeded) {
 			v.timedOut = timedOut()

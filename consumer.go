@@ -8,9 +8,11 @@ import (
 	"slices"
 	"time"
 
+	"github.com/mq/mq/internal/attach"
 	"github.com/mq/mq/internal/engine"
 	"github.com/mq/mq/internal/engine/delivery"
 	"github.com/mq/mq/internal/errs"
+	"github.com/mq/mq/internal/guard"
 	"github.com/mq/mq/internal/record"
 )
 
@@ -186,12 +188,14 @@ func (o *ConsumerOptions) readsOwnDead() bool {
 
 // Consumer is one member of a group. Members share the group's messages.
 type Consumer struct {
+	consumerPort
+
 	b      *Broker
 	member *delivery.Member
 	opts   ConsumerOptions
 	topics []string // They are without the namespace.
 	// unanswered runs the After hooks of deliveries that have ended without an answer.
-	unanswered callbacks[*hookedDelivery]
+	unanswered *guard.Queue[*hookedDelivery]
 	// life ends when the consumer is closed, and handlers' contexts end with it.
 	life context.Context
 }
@@ -230,8 +234,8 @@ func (b *Broker) NewConsumer(opts ConsumerOptions) (*Consumer, error) {
 	if err != nil {
 		return nil, err
 	}
-	c := &Consumer{b: b, member: member, opts: opts, life: life}
-	c.unanswered.guard = b.guard
+	c := &Consumer{b: b, member: member, opts: opts, life: life, unanswered: guard.NewQueue[*hookedDelivery](b.guard)}
+	c.consumerPort = attach.NewConsumerPort(c.hasReady)
 	for _, topic := range opts.Topics {
 		c.topics = append(c.topics, namespace.Strip(topic))
 	}
@@ -243,6 +247,16 @@ func (b *Broker) NewConsumer(opts ConsumerOptions) (*Consumer, error) {
 func (c *Consumer) Close() error {
 	c.member.Close()
 	return nil
+}
+
+// hasReady reports, without waiting, whether Receive could get a message now.
+func (c *Consumer) hasReady(ctx context.Context) (bool, error) {
+	var lease engine.Lease
+	stored, err := c.member.Next(ctx, delivery.Take{ForBatch: true, NoTimeout: true}, &lease)
+	if stored != nil {
+		_ = lease.Release() // It fails only if the lease has ended already.
+	}
+	return stored != nil, err
 }
 
 // Receive waits for the next message. Answer the Delivery within AckTimeout, or
@@ -339,7 +353,7 @@ func (c *Consumer) handOut(ctx context.Context, batch []*Delivery, call *handler
 // next leases a message and decodes it. It returns nil if a batch is to end.
 func (c *Consumer) next(ctx context.Context, take delivery.Take) (*Delivery, error) {
 	for {
-		if err := c.unanswered.awaitRoom(ctx, c.life); err != nil {
+		if err := c.unanswered.WaitWhileFull(ctx, c.life); err != nil {
 			return nil, err
 		}
 		d := &Delivery{c: c}

@@ -107,7 +107,7 @@ type verdict struct {
 func (d *Delivery) fail(v verdict) (err error) {
 	// The error's methods are user code, and panic on a typed nil.
 	var failure delivery.Failure
-	d.c.b.guard.run("Nack's error", func() error {
+	d.c.b.guard.Run("Nack's error", func() error {
 		failure = d.c.failureOf(v.err)
 		return nil
 	}, func(unreadable error, _ bool) {

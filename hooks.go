@@ -84,8 +84,8 @@ func (s *hookedSend) after(result SendResult, err error) {
 	}
 }
 
-// weight estimates the memory that the copy holds.
-func (s *hookedSend) weight() int {
+// Size estimates the memory that the copy uses.
+func (s *hookedSend) Size() int {
 	if s == nil {
 		return 0
 	}
@@ -179,7 +179,7 @@ func (h *hookedDelivery) before(d *Delivery) {
 		h.ctx, h.delivery, h.stored = d.Context(), *d, nil
 		h.delivery.Keys, h.delivery.Properties, h.delivery.System = slices.Clone(d.Keys), maps.Clone(d.Properties), maps.Clone(d.System)
 		if h.finished.Add(1) == 2 {
-			h.call()
+			h.Call()
 		}
 	}()
 	for i, hook := range h.consumer.opts.Hooks {
@@ -187,7 +187,7 @@ func (h *hookedDelivery) before(d *Delivery) {
 		if hook.Before == nil {
 			continue
 		}
-		_ = h.consumer.b.guard.catch("hook", func() error {
+		_ = h.consumer.b.guard.Catch("hook", func() error {
 			if ctx := hook.Before(d.ctx, d); ctx != nil {
 				d.ctx = ctx
 			}
@@ -208,7 +208,7 @@ func (h *hookedDelivery) end(outcome Outcome, err error, answer bool) bool {
 // answered follows an answer that has been accepted.
 func (h *hookedDelivery) answered(outcome Outcome, err error) {
 	if h.end(outcome, err, true) {
-		h.call()
+		h.Call()
 	}
 }
 
@@ -230,12 +230,12 @@ func (h *hookedDelivery) leaseEnded(end delivery.End) {
 		outcome = OutcomeDeadLettered
 	}
 	if h.end(outcome, err, false) {
-		h.consumer.unanswered.add(h)
+		h.consumer.unanswered.Add(h)
 	}
 }
 
-// call runs the After hooks. They are deferred, so that each comes even after a runtime.Goexit.
-func (h *hookedDelivery) call() {
+// Call runs the After hooks. They are deferred, so that each comes even after a runtime.Goexit.
+func (h *hookedDelivery) Call() {
 	for _, hook := range slices.Backward(h.hooks) {
 		if hook.After != nil {
 			defer h.callAfter(hook)
@@ -244,13 +244,13 @@ func (h *hookedDelivery) call() {
 }
 
 func (h *hookedDelivery) callAfter(hook DeliveryHook) {
-	_ = h.consumer.b.guard.catch("hook", func() error {
+	_ = h.consumer.b.guard.Catch("hook", func() error {
 		hook.After(h.ctx, &h.delivery, h.outcome, h.err)
 		return nil
 	})
 }
 
-func (h *hookedDelivery) weight() int { return 1024 + len(h.delivery.Body) }
+func (h *hookedDelivery) Size() int { return 1024 + len(h.delivery.Body) }
 
 // observerHook shows a group's deliveries to a test's observer. It must be the first hook.
 func observerHook(observe testhook.Observer, group string) DeliveryHook {

@@ -10,6 +10,8 @@ import (
 	"github.com/mq/mq/internal/engine"
 	"github.com/mq/mq/internal/engine/topics"
 	"github.com/mq/mq/internal/errs"
+	"github.com/mq/mq/internal/guard"
+	"github.com/mq/mq/internal/oneway"
 	"github.com/mq/mq/internal/record"
 )
 
@@ -19,12 +21,12 @@ import (
 // position in the commit log. An unknown topic, queue or record is ErrNotFound.
 type Log struct {
 	b         *Broker
-	callbacks callbacks[appendOutcome]
+	callbacks *guard.Queue[appendOutcome]
 }
 
 // Log returns a new handle for offset-level access.
 func (b *Broker) Log() *Log {
-	return &Log{b: b, callbacks: callbacks[appendOutcome]{guard: b.guard}}
+	return &Log{b: b, callbacks: guard.NewQueue[appendOutcome](b.guard)}
 }
 
 // Entry is a record to append. Its Topic and QueueID are where it is to end up;
@@ -100,7 +102,7 @@ func (l *Log) Append(ctx context.Context, entries ...Entry) ([]SendResult, error
 func (l *Log) AppendAsync(ctx context.Context, entries []Entry, done func([]SendResult, error)) error {
 	drafts, err := l.drafts(entries)
 	if err == nil {
-		err = l.callbacks.awaitRoom(ctx, l.b.life)
+		err = l.callbacks.WaitWhileFull(ctx, l.b.life)
 	}
 	if err != nil {
 		return err
@@ -119,11 +121,11 @@ type appending struct {
 func (a *appending) Ended(err error) {
 	switch {
 	case a.done != nil && err == nil:
-		a.log.callbacks.add(appendOutcome{a.done, resultsOf(a.drafts), nil})
+		a.log.callbacks.Add(appendOutcome{a.done, resultsOf(a.drafts), nil})
 	case a.done != nil:
-		a.log.callbacks.add(appendOutcome{a.done, nil, err})
+		a.log.callbacks.Add(appendOutcome{a.done, nil, err})
 	case err != nil && len(a.drafts) > 0:
-		a.log.b.oneway.add(nil, onewayLoss{int64(len(a.drafts)), a.drafts[0].Topic, err})
+		a.log.b.loseOneway(nil, oneway.Loss{Messages: int64(len(a.drafts)), Topic: a.drafts[0].Topic, Cause: err})
 	}
 }
 
@@ -133,9 +135,9 @@ type appendOutcome struct {
 	err     error
 }
 
-func (o appendOutcome) call() { o.done(o.results, o.err) }
+func (o appendOutcome) Call() { o.done(o.results, o.err) }
 
-func (o appendOutcome) weight() int {
+func (o appendOutcome) Size() int {
 	size := 96
 	for _, result := range o.results {
 		size += 48 + len(result.ID)

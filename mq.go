@@ -5,7 +5,6 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
-	"io"
 	"log/slog"
 	"math"
 	"sync/atomic"
@@ -14,6 +13,8 @@ import (
 	"github.com/mq/mq/internal/attach"
 	"github.com/mq/mq/internal/engine"
 	"github.com/mq/mq/internal/errs"
+	"github.com/mq/mq/internal/guard"
+	"github.com/mq/mq/internal/oneway"
 	"github.com/mq/mq/internal/record"
 	"github.com/mq/mq/internal/testhook"
 )
@@ -108,9 +109,12 @@ func (o *Options) fill() error {
 
 // Broker is an open store.
 type Broker struct {
+	serverPort
+	testPort
+
 	engine  *engine.Engine
 	opts    Options
-	guard   *guard
+	guard   *guard.Guard
 	idStart string // It is the random part of message ids.
 
 	// life ends when the broker is closed, and that of each producer with it.
@@ -122,16 +126,37 @@ type Broker struct {
 	// closers stop what serves the broker, before the file is released.
 	closers attach.Closers
 
-	oneway    onewayLosses
+	oneway    oneway.Losses[*Producer]
 	traceLost atomic.Int64
 	observer  atomic.Pointer[testhook.Observer]
 }
 
-func init() {
-	testhook.Of = func(broker io.Closer) testhook.Controls {
-		b := broker.(*Broker)
-		return controls{b.engine.Controls(), b}
+// The aliases keep the embedded fields unexported. Package attach says how a port works.
+type (
+	serverPort   = attach.Port
+	consumerPort = attach.ConsumerPort
+	testPort     = testhook.Port
+)
+
+// describe returns what this module's servers may know of the broker.
+func (b *Broker) describe() attach.Broker {
+	about := attach.Broker{
+		Path: b.engine.Path(), ReadOnly: b.opts.ReadOnly, UnsafeNoSync: b.opts.UnsafeNoSync,
+		MaxMessageSize: b.opts.MaxMessageSize, Retention: b.opts.Retention, Logger: b.opts.Logger, Closers: &b.closers,
+		CountSeek: func(group, topic string, to attach.Position) (replayed, skipped int64, err error) {
+			return b.engine.Groups().CountSeek(group, topic, engine.Position{Latest: to.Latest, Timed: to.Timed, Time: to.Time})
+		},
 	}
+	if b.opts.MaxBytes < math.MaxInt64 {
+		about.MaxBytes = b.opts.MaxBytes
+	}
+	return about
+}
+
+// loseOneway logs and counts messages that had no callback and were not stored. from is nil for those of a Log.
+func (b *Broker) loseOneway(from *Producer, loss oneway.Loss) {
+	b.guard.Log(slog.LevelError, "a one-way send failed", slog.String("topic", loss.Topic), slog.Any("error", loss.Cause))
+	b.oneway.Add(from, loss)
 }
 
 // controls implements testhook.Controls.
@@ -152,19 +177,20 @@ func Open(path string, opts Options) (*Broker, error) {
 	if err := opts.fill(); err != nil {
 		return nil, err
 	}
-	guard := newGuard(opts.Logger)
+	guard := guard.New(opts.Logger)
 	e, err := openWhenFree(path, opts.LockWait, engine.Options{
 		Queues: opts.Queues, Retention: opts.Retention, MaxBytes: opts.MaxBytes, DropOldest: opts.DropOldest, Shrink: opts.Shrink,
-		DedupWindow: opts.DedupWindow, ReadOnly: opts.ReadOnly, NoSync: opts.UnsafeNoSync, Log: guard.logLater,
+		DedupWindow: opts.DedupWindow, ReadOnly: opts.ReadOnly, NoSync: opts.UnsafeNoSync, Log: guard.Log,
 	})
 	if err != nil {
 		return nil, err
 	}
 	var random [8]byte
 	_, _ = rand.Read(random[:]) // It never fails.
-	b := &Broker{engine: e, opts: opts, guard: guard, oneway: onewayLosses{guard: guard}, idStart: fmt.Sprintf("%X", random)}
+	b := &Broker{engine: e, opts: opts, guard: guard, idStart: fmt.Sprintf("%X", random)}
 	b.life, b.cancel = context.WithCancel(context.Background())
 	b.handlersLife, b.stopHandlers = context.WithCancel(context.Background())
+	b.serverPort, b.testPort = attach.NewPort(b.describe()), testhook.NewPort(controls{e.Controls(), b})
 	return b, nil
 }
 
@@ -195,7 +221,7 @@ func (b *Broker) Flush(ctx context.Context) error {
 	if err := b.engine.Flush(ctx); err != nil {
 		return err
 	}
-	return b.oneway.reportAll()
+	return b.oneway.ReportAll()
 }
 
 var errShuttingDown = errs.New(ErrClosed, "the deadline of Shutdown is near")
@@ -226,5 +252,5 @@ func (b *Broker) Close() error {
 	b.closers.Run()
 	b.cancel()
 	err := b.engine.Close()
-	return errors.Join(err, b.oneway.reportAll())
+	return errors.Join(err, b.oneway.ReportAll())
 }

@@ -28,6 +28,8 @@ var leaves = map[string][]string{
 	"internal/boltfile": {},
 	"internal/clock":    {},
 	"internal/errs":     {},
+	"internal/guard":    {"internal/errs"},
+	"internal/oneway":   {},
 	"internal/record":   {"internal/errs"},
 	"internal/sql92":    {},
 	"internal/testhook": {},

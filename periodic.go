@@ -253,5 +253,5 @@ func (t *ticker) send(ctx context.Context, tick time.Time, save func(*engine.Req
 }
 
 func (t *ticker) log(level slog.Level, message string, tick time.Time, err error) {
-	t.producer.b.guard.logLater(level, message, slog.String("name", t.Name), slog.Time("tick", tick), slog.Any("error", err))
+	t.producer.b.guard.Log(level, message, slog.String("name", t.Name), slog.Time("tick", tick), slog.Any("error", err))
 }

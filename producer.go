@@ -16,6 +16,8 @@ import (
 	"github.com/mq/mq/internal/engine"
 	"github.com/mq/mq/internal/engine/topics"
 	"github.com/mq/mq/internal/errs"
+	"github.com/mq/mq/internal/guard"
+	"github.com/mq/mq/internal/oneway"
 	"github.com/mq/mq/internal/record"
 )
 
@@ -133,7 +135,7 @@ type Producer struct {
 	opts      ProducerOptions
 	idPair    string // It is the id property, as it is until the writer knows the offset.
 	tracer    *tracer
-	callbacks callbacks[sendOutcome]
+	callbacks *guard.Queue[sendOutcome]
 
 	// life ends when the producer or its broker is closed.
 	life   context.Context
@@ -156,8 +158,7 @@ func (b *Broker) NewProducer(opts ProducerOptions) (*Producer, error) {
 	}
 	opts.Hooks = tracer.withHook(opts.Hooks, namespace)
 	idPair := record.AppendProperty(nil, record.PropID, b.idStart+"0000000000000000")
-	p := &Producer{b: b, opts: opts, idPair: string(idPair), tracer: tracer}
-	p.callbacks.guard = b.guard
+	p := &Producer{b: b, opts: opts, idPair: string(idPair), tracer: tracer, callbacks: guard.NewQueue[sendOutcome](b.guard)}
 	p.life, p.cancel = context.WithCancel(b.life)
 	if opts.Check != nil {
 		go p.checkHalves(b.engine.Halves().NewChecker(opts.Group, opts.CheckInterval, opts.MaxChecks))
@@ -174,7 +175,7 @@ func (p *Producer) Close() error {
 		<-p.b.engine.Stopped()
 		err = nil
 	}
-	return errors.Join(err, p.b.oneway.reportOf(p))
+	return errors.Join(err, p.b.oneway.Report(p))
 }
 
 // sending is the messages of one call on their way to the writer.
@@ -252,7 +253,7 @@ func (p *Producer) SendAsync(ctx context.Context, m Message, done func(SendResul
 	s.done, s.request.Listener = done, s
 	err := p.add(ctx, s, &m, sendMode{born: p.b.engine.Now()})
 	if err == nil {
-		err = p.callbacks.awaitRoom(ctx, p.life)
+		err = p.callbacks.WaitWhileFull(ctx, p.life)
 	}
 	if err == nil {
 		err = p.b.engine.AppendAsync(ctx, &s.request)
@@ -263,12 +264,18 @@ func (p *Producer) SendAsync(ctx context.Context, m Message, done func(SendResul
 	return nil
 }
 
+// SendOneway is SendAsync with no callback: nil means only that the message was
+// accepted. If it then cannot be stored, as at MaxBytes, the next [Broker.Flush],
+// [Producer.Close] or [Broker.Close] returns an error. The loss is also logged,
+// and counted in Stats.OnewayLost.
+func (p *Producer) SendOneway(ctx context.Context, m Message) error { return p.SendAsync(ctx, m, nil) }
+
 // Ended queues the callback of SendAsync.
 func (s *sending) Ended(err error) {
 	defer s.recycle()
 	p, d := s.producer, &s.request.Drafts[0]
 	if s.done == nil && err != nil {
-		p.b.oneway.add(p, onewayLoss{1, d.Topic, err})
+		p.b.loseOneway(p, oneway.Loss{Messages: 1, Topic: d.Topic, Cause: err})
 	}
 	if s.done == nil && len(s.hooked) == 0 {
 		return
@@ -277,7 +284,7 @@ func (s *sending) Ended(err error) {
 	if len(s.hooked) > 0 {
 		outcome.hooked = s.hooked[0]
 	}
-	p.callbacks.add(outcome)
+	p.callbacks.Add(outcome)
 }
 
 // sendOutcome is all that a callback of SendAsync holds while it waits.
@@ -289,9 +296,9 @@ type sendOutcome struct {
 	err      error
 }
 
-func (o sendOutcome) weight() int { return 160 + o.hooked.weight() }
+func (o sendOutcome) Size() int { return 160 + o.hooked.Size() }
 
-func (o sendOutcome) call() {
+func (o sendOutcome) Call() {
 	var result SendResult
 	if o.err == nil {
 		result = o.producer.resultOf(o.result)

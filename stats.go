@@ -115,7 +115,7 @@ func (b *Broker) Stats(ctx context.Context) (Stats, error) {
 	stats := Stats{
 		FileBytes: counts.FileBytes, UsedBytes: counts.UsedBytes, Room: RoomStats(counts.Room),
 		Halves: counts.Halves, Damaged: counts.Damaged,
-		OnewayLost: b.oneway.total.Load(), TraceLost: b.traceLost.Load(),
+		OnewayLost: b.oneway.Total(), TraceLost: b.traceLost.Load(),
 		Topics: make([]TopicStats, len(counts.Topics)), Groups: make([]GroupStats, len(counts.Groups)),
 	}
 	if b.opts.MaxBytes != math.MaxInt64 {

@@ -77,7 +77,7 @@ func (p *Producer) ask(ctx context.Context, decide TxFunc, stored record.Record,
 	if check > 0 {
 		half.System = with(half.System, record.PropChecks, strconv.Itoa(check))
 	}
-	err = p.b.guard.catch("transaction function", func() (err error) {
+	err = p.b.guard.Catch("transaction function", func() (err error) {
 		deliver, err = decide(ctx, half)
 		return err
 	})
@@ -108,7 +108,7 @@ func (p *Producer) checkHalves(checker *timers.Checker) {
 		if p.life.Err() != nil || errors.Is(err, ErrClosed) {
 			return
 		} else if err != nil {
-			p.b.guard.logLater(slog.LevelError, "open transactions are no longer checked", slog.String("group", p.opts.Group), slog.Any("error", err))
+			p.b.guard.Log(slog.LevelError, "open transactions are no longer checked", slog.String("group", p.opts.Group), slog.Any("error", err))
 			return
 		}
 	}
@@ -130,7 +130,7 @@ func awaitOutcome(ctx context.Context, outcome <-chan error, patience time.Durat
 // check asks Check about one half, stores the answer, and reports how storing it went.
 func (p *Producer) check(checker *timers.Checker, half timers.DueHalf, outcome chan<- error) {
 	var deliver bool
-	p.b.guard.run("Check", func() (err error) {
+	p.b.guard.Run("Check", func() (err error) {
 		if half.Record != nil { // Resolving a damaged half sets it aside.
 			deliver, err = p.ask(p.life, p.opts.Check, half.Record, half.Check)
 		}
@@ -144,7 +144,7 @@ func (p *Producer) check(checker *timers.Checker, half timers.DueHalf, outcome c
 		case p.life.Err() == nil: // A check that Close cut short does not count.
 			err = checker.CountUnknown(context.Background(), half.Offset)
 			if p.opts.MaxChecks == 0 { // Otherwise the half ends up where it can be seen.
-				p.b.guard.logLater(slog.LevelWarn, "Check has no answer, so a half message stays open",
+				p.b.guard.Log(slog.LevelWarn, "Check has no answer, so a half message stays open",
 					slog.String("group", p.opts.Group), slog.Int64("offset", half.Offset), slog.Any("error", unknown))
 			}
 		}

@@ -38,7 +38,7 @@ func handleBrokerConfig(c *conn, _ *request) (*frame.Command, error) {
 	for level := range c.opts.levels() {
 		levels = append(levels, formatDelay(c.opts.delay(level+1)))
 	}
-	store, flush := attach.SettingsOf(c.broker), "SYNC_FLUSH"
+	store, flush := attach.To(c.broker), "SYNC_FLUSH"
 	if store.UnsafeNoSync {
 		flush = "ASYNC_FLUSH"
 	}

@@ -5,7 +5,7 @@ import (
 	"slices"
 
 	"github.com/mq/mq"
-	"github.com/mq/mq/internal/engine"
+	"github.com/mq/mq/internal/attach"
 	"github.com/mq/mq/internal/timetext"
 )
 
@@ -33,7 +33,7 @@ func (s *Service) seek(ctx context.Context, in Move) (moved Moved, err error) {
 	if err != nil {
 		return Moved{}, err
 	}
-	to := engine.Position{Latest: in.To.End == timetext.Latest, Timed: in.To.End == "", Time: in.To.Time}
+	to := attach.Position{Latest: in.To.End == timetext.Latest, Timed: in.To.End == "", Time: in.To.Time}
 	moved.Replayed, moved.Skipped, err = s.about.CountSeek(in.Group, in.Topic, to)
 	if err != nil {
 		return Moved{}, err

@@ -1,33 +1,65 @@
 // Package attach gives the servers of this module what they need of a broker
 // beyond its public API.
+//
+// Package mq embeds a Port in Broker, and a ConsumerPort in Consumer. A port's only method
+// is unexported, so embedding adds nothing to mq's API, yet this package can call the
+// method on a *mq.Broker without importing mq, and the compiler checks the argument.
 package attach
 
 import (
 	"context"
-	"io"
 	"log/slog"
 	"sync"
+	"time"
 
-	"github.com/mq/mq/internal/engine"
 	"github.com/mq/mq/internal/errs"
 )
 
-// To describes a *mq.Broker. Package mq sets it.
-var To func(broker io.Closer) Broker
+// Port holds the description of the broker that embeds it.
+type Port struct{ broker Broker }
 
-// HasReady reports, without waiting, whether a *mq.Consumer could get a message now. Package mq sets it.
-var HasReady func(ctx context.Context, consumer io.Closer) (bool, error)
+// NewPort returns the Port for a broker to embed.
+func NewPort(about Broker) Port { return Port{about} }
 
-// Broker is what a server may know of the broker that it serves.
+func (p *Port) about() Broker { return p.broker }
+
+// To describes a *mq.Broker.
+func To(broker interface{ about() Broker }) Broker { return broker.about() }
+
+// ConsumerPort holds what servers may ask of the consumer that embeds it.
+type ConsumerPort struct{ hasReady Probe }
+
+// Probe answers HasReady.
+type Probe func(context.Context) (ready bool, err error)
+
+// NewConsumerPort returns the ConsumerPort for a consumer to embed.
+func NewConsumerPort(hasReady Probe) ConsumerPort { return ConsumerPort{hasReady} }
+
+func (p *ConsumerPort) probe() Probe { return p.hasReady }
+
+// HasReady reports, without waiting, whether a *mq.Consumer could get a message now.
+func HasReady(ctx context.Context, consumer interface{ probe() Probe }) (bool, error) {
+	return consumer.probe()(ctx)
+}
+
+// Broker is what a server may know of the broker that it serves. Options have their defaults filled in.
 type Broker struct {
 	// Path is the absolute name of the file, with symbolic links resolved.
-	Path     string
-	ReadOnly bool
-	MaxBytes int64 // It is 0 if there is no limit.
-	Logger   *slog.Logger
-	Closers  *Closers
+	Path                   string
+	ReadOnly, UnsafeNoSync bool
+	MaxBytes               int64 // 0 if there is no limit
+	MaxMessageSize         int
+	Retention              time.Duration
+	Logger                 *slog.Logger
+	Closers                *Closers
 	// CountSeek returns how many finished messages a Seek would replay, and how many unfinished ones it would skip.
-	CountSeek func(group, topic string, to engine.Position) (replayed, skipped int64, err error)
+	CountSeek func(group, topic string, to Position) (replayed, skipped int64, err error)
+}
+
+// Position is mq.Latest, mq.At(Time) if Timed is set, or else mq.Earliest.
+type Position struct {
+	Latest, Timed bool
+	Time          time.Time
 }
 
 // Closers are what a broker stops while it still has the file's lock. The zero value is empty.

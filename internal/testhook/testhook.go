@@ -4,13 +4,20 @@ package testhook
 
 import (
 	"context"
-	"io"
 	"sync"
 	"time"
 )
 
-// Of returns the controls of an open *mq.Broker. Package mq sets it.
-var Of func(broker io.Closer) Controls
+// Port holds the controls of the broker that embeds it. It works as attach.Port does.
+type Port struct{ brokerControls Controls }
+
+// NewPort returns the Port for a broker to embed.
+func NewPort(c Controls) Port { return Port{c} }
+
+func (p *Port) controls() Controls { return p.brokerControls }
+
+// Of returns the controls of a *mq.Broker.
+func Of(broker interface{ controls() Controls }) Controls { return broker.controls() }
 
 // Controls steer and watch one broker.
 type Controls interface {
