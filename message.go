@@ -59,6 +59,10 @@ type Record struct {
 	ReconsumeTimes               int32
 	PreparedTransactionOffset    int64
 	System                       map[string]string // It has the reserved properties that have no field above.
+
+	// BodyCompressed says that Body does not inflate, and so is as it was stored. No handler gets
+	// such a message: it shows only to hooks, and in DeadLetters, Pending and Scheduled.
+	BodyCompressed bool
 }
 
 // OffsetID returns RocketMQ's offset id of this stored copy: the store host and
@@ -122,6 +126,7 @@ func (r RawRecord) decodeOrKeepBody() (decoded Record) {
 		r.SysFlag &^= record.FlagCompressed
 		_ = r.decodeInto(&decoded)
 		decoded.SysFlag |= record.FlagCompressed
+		decoded.BodyCompressed = true
 	}
 	return decoded
 }

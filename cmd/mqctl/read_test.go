@@ -121,6 +121,10 @@ func TestConsumeReportsWhatItCannotDeliver(t *testing.T) {
 		assert.Equal(t, "first\n", r.out)
 		succeed(t, "consume", path, "t", "-g", "g")
 		assert.Contains(t, succeed(t, "dlq", "list", path, "g"), "does not inflate")
+
+		letter := succeed(t, "dlq", "list", path, "g", "--json")
+		assert.Contains(t, letter, `"bodyCompressed":true`)
+		piping(letter).run("send", path, "again", "--json").failed(t, exitFailed, "does not inflate")
 	})
 }
 

@@ -44,6 +44,8 @@ type Message struct {
 	Body       *string           `json:"body,omitempty"`
 	BodyBase64 []byte            `json:"bodyBase64,omitempty"` // This replaces Body if that is not UTF-8.
 
+	BodyCompressed bool `json:"bodyCompressed,omitempty"`
+
 	Served
 }
 
@@ -93,7 +95,7 @@ func MessageOf(r mq.Record) Message {
 		ID: r.ID, Topic: r.Topic, QueueID: r.QueueID, QueueOffset: r.QueueOffset, CommitLogOffset: r.CommitLogOffset,
 		BornTime: stampOf(r.BornTime), StoreTime: stampOf(r.StoreTime), BornHost: r.BornHost.String(), StoreHost: r.StoreHost.String(),
 		ReconsumeTimes: r.ReconsumeTimes, System: r.System,
-		ExpireAt: stampOrNone(r.ExpireAt), Flag: r.Flag, Base64: binary, Served: Served{BodySize: &size},
+		ExpireAt: stampOrNone(r.ExpireAt), Flag: r.Flag, Base64: binary, BodyCompressed: r.BodyCompressed, Served: Served{BodySize: &size},
 	}
 	m.setLabels(plain)
 	if utf8.Valid(r.Body) {

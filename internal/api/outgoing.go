@@ -28,9 +28,10 @@ type outgoing struct {
 
 // asListed is the other fields of [Message], which one that is sent again may have.
 type asListed struct {
-	Due     scalar          `json:"due"`
-	BodyCut bool            `json:"bodyCut"`
-	Topic   json.RawMessage `json:"topic"`
+	Due            scalar          `json:"due"`
+	BodyCut        bool            `json:"bodyCut"`
+	BodyCompressed bool            `json:"bodyCompressed"`
+	Topic          json.RawMessage `json:"topic"`
 
 	ID, Attempt, Attempts, LastError, State                       skipped
 	QueueID, QueueOffset, CommitLogOffset, ReconsumeTimes, System skipped
@@ -129,6 +130,8 @@ func (in *parsedMessage) checkWhole() error {
 	switch {
 	case in.BodyCut:
 		return errors.New(`its body has been cut; list it without "cut"`)
+	case in.BodyCompressed:
+		return errors.New(`its body does not inflate; to send the compressed bytes as a body, drop "bodyCompressed"`)
 	case (in.Body == nil) == (in.BodyBase64 == nil):
 		return errors.New(`it needs either "body" or "bodyBase64"`)
 	case record.IsWaitingTopic(topic), topic == record.TimerTopic, topic == record.HalfOpTopic:

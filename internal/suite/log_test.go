@@ -364,6 +364,7 @@ func TestABodyThatDoesNotInflateIsDeadLetteredAndBlocksNothing(t *testing.T) {
 		letters := collect(t, r.DeadLetters(t.Context(), "g"))
 		require.Len(t, letters, 1)
 		require.Equal(t, "not zlib", string(letters[0].Body))
+		require.True(t, letters[0].BodyCompressed)
 		require.Contains(t, letters[0].LastError, "does not inflate")
 	})
 }

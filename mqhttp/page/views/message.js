@@ -31,7 +31,7 @@ const labels = {
   bornHost: "Sender's host", storeHost: "Store's host", base64: "Not UTF-8, in base64",
 };
 
-const shownElsewhere = new Set(["body", "bodyBase64", "bodySize", "bodyCut", "ref", "state", "lastError", "properties", "system"]);
+const shownElsewhere = new Set(["body", "bodyBase64", "bodySize", "bodyCut", "bodyCompressed", "ref", "state", "lastError", "properties", "system"]);
 const times = new Set(["due", "expireAt", "bornTime", "storeTime"]);
 
 export function messageView({ path }) {
@@ -46,6 +46,7 @@ export function messageView({ path }) {
       actions: canChange && list.buttons?.(owner, message, () => go(listPath)),
     }),
     message.lastError && notice("bad", "Last error:", message.lastError),
+    message.bodyCompressed && notice("warn", "The body does not inflate.", "These are its compressed bytes."),
     h("div.message", {},
       bodyCard(message, apiURL(address([...path, "body"]))),
       h("div", {},
