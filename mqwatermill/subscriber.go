@@ -129,8 +129,9 @@ func (s *Subscriber) Close() error {
 	s.cancel()
 	s.mu.Unlock()
 	s.running.Wait()
-	err := s.broker.Flush(context.Background())
-	if errors.Is(err, mq.ErrClosed) { // Closing the broker has stored them.
+	// This waits for a commit. Flush would also use up the report of the application's lost one-way sends.
+	_, err := s.broker.Log().Append(context.Background())
+	if errors.Is(err, mq.ErrClosed) || errors.Is(err, mq.ErrInvalid) { // A closed or read-only broker has no acks to store.
 		err = nil
 	}
 	return errors.Join(s.failure, err)

@@ -240,3 +240,26 @@ func TestAnyTextNamesALine(t *testing.T) {
 		})
 	}
 }
+
+// A router only logs the error of a Subscriber's Close.
+func TestCloseLeavesTheReportOfLostSendsToTheApplication(t *testing.T) {
+	inBubble(t, func(t *testing.T, r rig) {
+		p, err := r.b.NewProducer(mq.ProducerOptions{})
+		require.NoError(t, err)
+		noSuchQueue := int32(99)
+		require.NoError(t, p.SendOneway(t.Context(), mq.Message{Topic: "t", Queue: &noSuchQueue, Body: []byte("x")}))
+		require.NoError(t, r.sub.Close())
+		require.ErrorContains(t, r.b.Flush(t.Context()), "one-way sends lost: 1")
+	})
+}
+
+func TestCloseOnAReadOnlyBroker(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "queue.db")
+	b, err := mq.Open(path, mq.Options{})
+	require.NoError(t, err)
+	require.NoError(t, b.Close())
+	b, err = mq.Open(path, mq.Options{ReadOnly: true})
+	require.NoError(t, err)
+	defer b.Close()
+	require.NoError(t, newSubscriber(t, b, mq.ConsumerOptions{Group: "g"}).Close())
+}
