@@ -55,7 +55,7 @@ func registerGauges(meter metric.Meter, b *mq.Broker, attributes []attribute.Key
 		groupDropped: create.counter("mq.group.dropped", messages, "Messages that DropOldest or MaxAge took before the group had finished them."),
 		groupExpired: create.counter("mq.group.expired", messages, "Messages that reached their ExpireAt before the group had finished them."),
 		dead:         create.amount("mq.group.dead_letters", messages, "The group's dead letters, from all its topics."),
-		oldestAge:    create.seconds("mq.group.oldest_age", "Time since the oldest unfinished message was stored."),
+		oldestAge:    create.seconds("mq.group.oldest_age", "Age of the oldest unfinished message that is due."),
 	}
 	if create.err != nil {
 		return nil, create.err
