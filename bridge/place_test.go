@@ -152,6 +152,25 @@ func TestAMachineThatReadsNothingTakesNoQueueFromARestoredStore(t *testing.T) {
 	assert.Equal(t, "m0 m1 m2 m3", bodiesIn(t, restored))
 }
 
+func TestAServedStoreKnowsWhoHasHadAQueue(t *testing.T) {
+	t.Parallel()
+	cluster, addr := withTopic(t, mqtest.New(t)), ""
+	turn := func(local *mq.Broker) {
+		server := serveAt(t, cluster, addr)
+		addr = server.Addr()
+		send(t, cluster, numbered("k", 0, 28)...)
+		r := start(t, local, bridge.Options{NameServers: []string{addr}, Group: "a", Mirror: topics})
+		awaitIdle(t, cluster, "a")
+		require.NoError(t, r.stop())
+		require.NoError(t, server.Close())
+	}
+	a, b := mqtest.New(t), mqtest.New(t)
+	turn(a)
+	turn(b)
+	turn(a)
+	assert.Equal(t, []int{56, 28}, totals(t, a, b))
+}
+
 func TestAStoreRestoredFromABackupOfARunningMirror(t *testing.T) {
 	t.Parallel()
 	cluster, servers := newCluster(t)

@@ -4,6 +4,7 @@ import (
 	"errors"
 
 	"github.com/mq/mq"
+	"github.com/mq/mq/internal/record"
 	"github.com/mq/mq/internal/rocketmq/frame"
 )
 
@@ -38,6 +39,9 @@ func handleGetOffset(c *conn, r *request) (*frame.Command, error) {
 	if r.err != nil {
 		return nil, r.err
 	}
+	if q.ID >= firstSpareQueue {
+		return c.getSpareOffset(group, q)
+	}
 	first, _, err := c.bounds(q)
 	if err != nil {
 		return nil, err
@@ -59,6 +63,9 @@ func handleSetOffset(c *conn, r *request) (*frame.Command, error) {
 	}
 	if _, err := c.openTopic(q.Topic); err != nil {
 		return nil, err
+	}
+	if q.ID >= firstSpareQueue && len(group) <= record.MaxConsumerGroup {
+		return updates.run(setSpareOffset(group, q, offset))(c, r)
 	}
 	return nil, c.commit(group, q, offset)
 }

@@ -52,11 +52,14 @@ type settings struct {
 	topics   *table[topicSettings]
 	groups   *table[groupSettings]
 	nameKeys *table[string]
+
+	spareOffsets *table[int64]
 }
 
 func loadSettings(b *mq.Broker) (settings, error) {
 	topics, topicsErr := loadTable(b, "topic", defaultTopic)
 	groups, groupsErr := loadTable(b, "group", defaultGroup)
 	nameKeys, keysErr := loadTable(b, "key", func(string) string { return "" })
-	return settings{topics, groups, nameKeys}, errors.Join(topicsErr, groupsErr, keysErr)
+	spare, spareErr := loadTable(b, "offset", func(string) int64 { return 0 })
+	return settings{topics, groups, nameKeys, spare}, errors.Join(topicsErr, groupsErr, keysErr, spareErr)
 }
