@@ -193,3 +193,21 @@ func TestMirrorPassesOverANameServerThatIsAway(t *testing.T) {
 	start(t, local, bridge.Options{NameServers: []string{away.addr, servers[0]}, Group: "a", Mirror: topics})
 	awaitTotal(t, local, 1)
 }
+
+func TestMirrorDrainsAServedStoreThatIsFull(t *testing.T) {
+	t.Parallel()
+	cluster, servers := newCluster(t, mq.Options{MaxBytes: 1 << 20, Retention: -1})
+	require.NoError(t, cluster.Log().Commit("a", topic, 0, -1))
+	p, err := cluster.NewProducer(mq.ProducerOptions{})
+	require.NoError(t, err)
+	for _, size := range []int{3000, 1} {
+		for err = nil; err == nil; {
+			_, err = p.Send(t.Context(), mq.Message{Topic: topic, Body: noise(size)})
+		}
+		require.ErrorIs(t, err, mq.ErrFull)
+	}
+	local := mqtest.New(t)
+	start(t, local, bridge.Options{NameServers: servers, Group: "a", Mirror: topics})
+	awaitIdle(t, cluster, "a")
+	assert.Equal(t, total(t, cluster), total(t, local))
+}

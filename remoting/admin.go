@@ -60,7 +60,7 @@ func handleDeleteGroup(c *conn, r *request) (*frame.Command, error) {
 	if err := ignoreNotFound(c.broker.DeleteGroup(c.ctx, group)); err != nil {
 		return nil, err
 	}
-	return nil, errors.Join(c.settings.groups.remove(c.ctx, group), c.settings.removeSpareOffsets(c.ctx, "", group))
+	return nil, errors.Join(c.settings.groups.remove(c.ctx, group), c.settings.spareOffsets.remove(c.ctx, "", group))
 }
 
 func handleGroupsOfTopic(c *conn, r *request) (*frame.Command, error) {

@@ -4,7 +4,6 @@ import (
 	"errors"
 
 	"github.com/mq/mq"
-	"github.com/mq/mq/internal/record"
 	"github.com/mq/mq/internal/rocketmq/frame"
 )
 
@@ -40,7 +39,7 @@ func handleGetOffset(c *conn, r *request) (*frame.Command, error) {
 		return nil, r.err
 	}
 	if q.ID >= firstSpareQueue {
-		return c.getSpareOffset(group, q)
+		return offsetResponse(c.settings.spareOffsets.get(group, q), nil)
 	}
 	first, _, err := c.bounds(q)
 	if err != nil {
@@ -64,10 +63,13 @@ func handleSetOffset(c *conn, r *request) (*frame.Command, error) {
 	if _, err := c.openTopic(q.Topic); err != nil {
 		return nil, err
 	}
-	if q.ID >= firstSpareQueue && len(group) <= record.MaxConsumerGroup {
-		return updates.run(setSpareOffset(group, q, offset))(c, r)
+	if q.ID < firstSpareQueue {
+		return nil, c.commit(group, q, offset)
 	}
-	return nil, c.commit(group, q, offset)
+	if err := c.settings.spareOffsets.set(group, q, offset); err != nil {
+		return nil, err
+	}
+	return updates.run(handleSaveSpareOffsets)(c, r)
 }
 
 func (s *Server) commit(group string, q queue, offset int64) error {

@@ -206,8 +206,11 @@ func (s *Server) Close() error {
 	grace := time.AfterFunc(closeGrace, s.abandon)
 	ended := make(chan struct{})
 	go func() {
+		defer close(ended)
 		s.running.Wait()
-		close(ended)
+		if err := s.settings.spareOffsets.save(context.Background()); err != nil {
+			s.opts.Logger.Warn("offsets in spare queues not saved", "error", err)
+		}
 	}()
 	select {
 	case <-ended:

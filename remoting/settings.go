@@ -53,13 +53,13 @@ type settings struct {
 	groups   *table[groupSettings]
 	nameKeys *table[string]
 
-	spareOffsets *table[int64]
+	spareOffsets *spareOffsets
 }
 
 func loadSettings(b *mq.Broker) (settings, error) {
 	topics, topicsErr := loadTable(b, "topic", defaultTopic)
 	groups, groupsErr := loadTable(b, "group", defaultGroup)
 	nameKeys, keysErr := loadTable(b, "key", func(string) string { return "" })
-	spare, spareErr := loadTable(b, "offset", func(string) int64 { return 0 })
+	spare, spareErr := loadSpareOffsets(b)
 	return settings{topics, groups, nameKeys, spare}, errors.Join(topicsErr, groupsErr, keysErr, spareErr)
 }

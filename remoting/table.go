@@ -75,11 +75,19 @@ func (t *table[V]) put(ctx context.Context, name string, value V) error {
 	}
 	return t.change(ctx, func(tx *mq.Tx) error {
 		// Only a change writes to rows, so this one may read it without the mutex.
-		if _, stored := t.rows[name]; !stored && len(t.rows) >= maxRows {
-			return fmt.Errorf("there are %d %s settings, which is the limit", maxRows, t.kind)
+		if err := t.checkLimit(name); err != nil {
+			return err
 		}
 		return tx.Put(t.key(name), data)
 	}, func() { t.rows[name] = value })
+}
+
+// checkLimit refuses a new name once the table is full.
+func (t *table[V]) checkLimit(name string) error {
+	if _, stored := t.rows[name]; !stored && len(t.rows) >= maxRows {
+		return fmt.Errorf("there are %d %s settings, which is the limit", maxRows, t.kind)
+	}
+	return nil
 }
 
 // remove deletes a row, if there is one.

@@ -125,7 +125,7 @@ func handleDeleteTopic(c *conn, r *request) (*frame.Command, error) {
 	if err := ignoreNotFound(c.broker.DeleteTopic(c.ctx, topic)); err != nil {
 		return nil, err
 	}
-	return nil, errors.Join(c.settings.topics.remove(c.ctx, topic), c.settings.removeSpareOffsets(c.ctx, topic, ""))
+	return nil, errors.Join(c.settings.topics.remove(c.ctx, topic), c.settings.spareOffsets.remove(c.ctx, topic, ""))
 }
 
 // handleDeleteRoute is the name server's half of deleting a topic. It is not signed,
