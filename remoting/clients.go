@@ -148,13 +148,13 @@ func (c *conn) publishLocked(now *client) {
 		if was.producers[group] {
 			continue
 		}
-		if err := c.joinChecks(group); err != nil {
+		if err := c.checks.join(group); err != nil {
 			c.opts.Logger.Debug("transactions will not be checked", "group", group, "error", err)
 		}
 	}
 	for group := range was.producers {
 		if !now.producers[group] {
-			c.leaveChecks(group)
+			c.checks.leave(group)
 		}
 	}
 	for group, m := range now.consumers {

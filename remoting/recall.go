@@ -1,6 +1,7 @@
 package remoting
 
 import (
+	"context"
 	"encoding/base64"
 	"errors"
 	"fmt"
@@ -80,18 +81,19 @@ func handleRecall(c *conn, r *request) (*frame.Command, error) {
 	if h.topic != topic {
 		return nil, refuse(codeIllegalOperation, "the recall handle is of topic %.300q, not %q", h.topic, topic)
 	}
-	err = c.cancel(h)
+	err = h.cancel(c.ctx, c.broker)
 	if errors.Is(err, mq.ErrNotFound) {
 		return nil, refuse(codeIllegalOperation, "message %.100q does not wait for this timer: it has been delivered, recalled or rescheduled", h.id)
 	}
 	return &frame.Command{Fields: fields{"msgId": h.id, record.PropRegion: region}}, err
 }
 
-func (s *Server) cancel(h recallHandle) error {
+// cancel deletes the timer that the handle names.
+func (h recallHandle) cancel(ctx context.Context, b *mq.Broker) error {
 	if h.logOffset < 0 {
-		return s.broker.Cancel(s.ctx, h.topic, h.id)
+		return b.Cancel(ctx, h.topic, h.id)
 	}
-	waiting, err := s.log.ReadAt(h.logOffset)
+	waiting, err := b.Log().ReadAt(h.logOffset)
 	if err != nil {
 		return err
 	}
@@ -99,5 +101,5 @@ func (s *Server) cancel(h recallHandle) error {
 	if h.id != offsetID && h.id != waiting.Property(record.PropID) {
 		return mq.ErrNotFound // The handle is of another store, or from after a backup of this one.
 	}
-	return s.broker.Cancel(s.ctx, h.topic, offsetID)
+	return b.Cancel(ctx, h.topic, offsetID)
 }

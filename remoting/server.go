@@ -182,6 +182,7 @@ func serve(b *mq.Broker, listener net.Listener, opts Options) (*Server, error) {
 		opts.Now = time.Now
 	}
 	s := &Server{broker: b, log: b.Log(), opts: opts, listener: listener, started: time.Now(), settings: settings, conns: map[*conn]struct{}{}}
+	s.checks = checks{broker: b, interval: opts.CheckInterval, producers: s.producers, groups: map[string]*checker{}}
 	for l := range lanes {
 		s.load[l].limit, s.laneReaders[l] = serverSlots, make(chan struct{}, laneReaders)
 	}
