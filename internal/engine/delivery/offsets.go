@@ -153,7 +153,8 @@ func (g *Groups) SetOffset(groupName, topic string, queue int32, offset int64) e
 		case move.needsReplacement():
 			err = g.queue.DoAlone(context.Background(), func(b *commit.Batch) error { return g.replaceWithOffsets(b, &move) })
 		case slices.ContainsFunc(move.readers, func(r readerMove) bool { return len(r.inTopic) > 0 }):
-			err = g.queue.Between(context.Background(), apply) // A commit under way may raise the floor, counting on those rows.
+			// A commit under way may raise the floor, counting on those rows.
+			err = g.queue.DoAlone(context.Background(), func(*commit.Batch) error { return apply() })
 		default:
 			err = apply()
 		}
