@@ -35,7 +35,7 @@ import (
 	"github.com/mq/mq/internal/engine/topics"
 )
 
-// Options are those of mq.Options that the engine needs, with their defaults filled in.
+// Options are those of mq.Options that the engine needs, whose defaults the caller fills in.
 type Options struct {
 	Queues      int
 	Retention   time.Duration

@@ -1,6 +1,7 @@
 package engine_test
 
 import (
+	"errors"
 	"path/filepath"
 	"testing"
 	"testing/synctest"
@@ -11,6 +12,7 @@ import (
 	"github.com/mq/mq/internal/engine/commit"
 	"github.com/mq/mq/internal/engine/store"
 	"github.com/mq/mq/internal/engine/timers"
+	"github.com/mq/mq/internal/errs"
 )
 
 const (
@@ -119,4 +121,12 @@ func TestNewKindSurvivesReopen(t *testing.T) {
 		e = openWithLetters(t, path)
 		wantLettersAt(t, e, minute(60), "dcba")
 	})
+}
+
+func TestTwoKindsCannotShareAnOwner(t *testing.T) {
+	clash := timers.Kind{Owners: []timers.Owner{{ID: store.DedupKeys}}, Fire: fireLetter}
+	_, err := engine.Open(filepath.Join(t.TempDir(), "mq.db"), engine.Options{MaxBytes: 1 << 30, Timers: []timers.Kind{clash}})
+	if !errors.Is(err, errs.Invalid) {
+		t.Fatalf("got %v", err)
+	}
 }

@@ -16,14 +16,14 @@ import (
 func Kinds(log *topics.Log, groups *delivery.Groups, dedupWindow time.Duration) []Kind {
 	return []Kind{{
 		// Members do not wait for this to fire, so it may be a little late.
-		Owners: []Owner{{ID: store.Expiries, Wall: true}}, Pause: 50 * time.Millisecond, PerCommit: commit.JobRows, Frees: true,
+		Owners: []Owner{{ID: store.Expiries, Wall: true}}, Pause: 50 * time.Millisecond, Frees: true,
 		Fire: func(b *commit.Batch, t store.Timer) bool { return expire(log.In(b), groups, t) },
 	}, {
 		// It fires more in a commit than one can set, so that no traffic outruns it.
 		Owners: []Owner{{ID: store.DedupKeys}}, After: dedupWindow, Pause: min(dedupWindow/16, time.Second), PerCommit: 4 * commit.JobRows, Frees: true,
 		Fire: forgetDedupKey,
 	}, {
-		Owners: []Owner{{ID: store.WallDelays, Wall: true}, {ID: store.SteadyDelays}}, PerCommit: commit.JobRows,
+		Owners: []Owner{{ID: store.WallDelays, Wall: true}, {ID: store.SteadyDelays}},
 		Fire: func(b *commit.Batch, t store.Timer) bool { return release(log.In(b), t) },
 	}}
 }

@@ -16,6 +16,7 @@ import (
 	"github.com/mq/mq/internal/clock"
 	"github.com/mq/mq/internal/engine/commit"
 	"github.com/mq/mq/internal/engine/store"
+	"github.com/mq/mq/internal/errs"
 )
 
 // Owner is one part of the due index.
@@ -32,7 +33,7 @@ type Kind struct {
 	After time.Duration
 	// Pause is how long the kind then rests, once it has caught up, so that a stream of timers shares commits.
 	Pause time.Duration
-	// PerCommit is how many may fire in one commit.
+	// PerCommit is how many may fire in one commit. Zero means commit.JobRows.
 	PerCommit int
 	// Frees says that firing only frees room, so that it is also worth doing when room is wanted.
 	Frees bool
@@ -56,8 +57,12 @@ type kind struct {
 func Restore(s *store.Snapshot, kinds ...Kind) *Timers {
 	t := &Timers{first: map[int64]int64{}}
 	for _, k := range kinds {
+		k.PerCommit = cmp.Or(k.PerCommit, commit.JobRows)
 		t.kinds = append(t.kinds, &kind{Kind: k})
 		for _, owner := range k.Owners {
+			if _, taken := t.first[owner.ID]; taken {
+				store.Check(errs.New(errs.Invalid, "two kinds of timer have the owner %d", owner.ID))
+			}
 			t.first[owner.ID] = s.FirstDue(owner.ID, 0)
 		}
 	}
