@@ -85,13 +85,13 @@ func (w *workers) work(ctx context.Context) error {
 	handlerCtx, cancel := context.WithCancelCause(context.WithoutCancel(ctx))
 	defer cancel(nil)
 	defer context.AfterFunc(c.life, func() { cancel(ErrClosed) })()
-	defer context.AfterFunc(c.b.handlersLife, func() { cancel(errShuttingDown) })()
+	defer context.AfterFunc(c.conn.handlersLife, func() { cancel(errShuttingDown) })()
 	w.handlerCtx, w.turn = handlerCtx, make(chan struct{}, 1)
 	w.fetchCtx, w.stop = context.WithCancelCause(ctx)
 	defer w.stop(nil)
 
 	// A worker counts from before it can get a lease, so that Shutdown cannot miss its handler.
-	c.member.AddHandlers(c.opts.Concurrency)
+	c.leaser.AddHandlers(c.opts.Concurrency)
 	for range c.opts.Concurrency {
 		w.group.Go(w.run)
 	}
@@ -112,7 +112,7 @@ func (w *workers) run() {
 			return
 		}
 		w.stop(err)
-		w.consumer.member.AddHandlers(-1)
+		w.consumer.leaser.AddHandlers(-1)
 	}()
 	for err == nil {
 		batch, err = w.handleNext(batch[:0], &scope)
@@ -186,7 +186,7 @@ func (w *workers) call(ctx context.Context, batch []*Delivery) error {
 }
 
 func (w *workers) handle(ctx context.Context, batch []*Delivery) {
-	w.consumer.b.guard.Run("handler", func() error { return w.call(ctx, batch) }, func(err error, _ bool) {
+	w.consumer.conn.guard.Run("handler", func() error { return w.call(ctx, batch) }, func(err error, _ bool) {
 		answerAll(batch, verdict{err: err})
 	})
 }
@@ -204,7 +204,7 @@ func (w *workers) handleWithTimeout(ctx context.Context, batch []*Delivery) {
 	limit := time.NewTimer(max(timeout+grace, timeout)) // The sum may overflow.
 	defer limit.Stop()
 	result := make(chan verdict, 1)
-	go w.consumer.b.guard.Run("handler", func() error { return w.call(ctx, batch) }, func(err error, _ bool) {
+	go w.consumer.conn.guard.Run("handler", func() error { return w.call(ctx, batch) }, func(err error, _ bool) {
 		v := verdict{err: err}
 		if errors.Is(ctx.Err(), context.DeadlineExceeded) {
 			v.timedOut = timedOut()
@@ -237,7 +237,7 @@ func answerAll(batch []*Delivery, result verdict) {
 			err = d.fail(result)
 		}
 		if errors.Is(err, ErrStale) { // The handler has answered, or has left that to an Update.
-			d.lease.Abandon()
+			d.c.leaser.HandlerReturned(&d.lease)
 		}
 	}
 }

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"math"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/mq/mq/internal/attach"
@@ -190,8 +191,8 @@ func (o *ConsumerOptions) readsOwnDead() bool {
 type Consumer struct {
 	consumerPort
 
-	b      *Broker
-	member *delivery.Member
+	conn   *conn
+	leaser engine.Leaser
 	opts   ConsumerOptions
 	topics []string // They are without the namespace.
 	// unanswered runs the After hooks of deliveries that have ended without an answer.
@@ -204,6 +205,10 @@ type Consumer struct {
 // new group's position is on disk when it returns. It gives ErrInvalid if the
 // group has a live member with another filter or another Ordered.
 func (b *Broker) NewConsumer(opts ConsumerOptions) (*Consumer, error) {
+	return newConsumer(b.conn, opts)
+}
+
+func newConsumer(to *conn, opts ConsumerOptions) (*Consumer, error) {
 	if err := opts.fill(); err != nil {
 		return nil, err
 	}
@@ -217,16 +222,16 @@ func (b *Broker) NewConsumer(opts ConsumerOptions) (*Consumer, error) {
 		return nil, err
 	}
 	namespace := record.Namespace(opts.Namespace)
-	tracer, err := newTracer(b, opts.Trace, opts.TraceTopic, namespace.Strip(opts.Group))
+	tracer, err := newTracer(to, opts.Trace, opts.TraceTopic, namespace.Strip(opts.Group))
 	if err != nil {
 		return nil, err
 	}
 	opts.Hooks = tracer.withDeliveryHook(opts.Hooks, namespace)
-	if observe := b.observer.Load(); observe != nil {
+	if observe := to.observer.Load(); observe != nil {
 		opts.Hooks = slices.Insert(opts.Hooks, 0, observerHook(*observe, opts.Group))
 	}
 	life, cancel := context.WithCancel(context.Background())
-	member, err := b.engine.Groups().Join(delivery.MemberOptions{
+	leaser, err := to.join(delivery.MemberOptions{
 		Group: opts.Group, Topics: opts.Topics, Weights: opts.Weights, Filter: filter, Start: opts.Start.forEngine(), Ordered: opts.Ordered,
 		Broadcast: opts.Broadcast, KeepFilter: opts.KeepFilter, AckTimeout: opts.AckTimeout, MaxAttempts: opts.MaxAttempts, Backoff: opts.Backoff, Jitter: opts.Jitter,
 		MaxInFlight: opts.MaxInFlight, MaxInFlightBytes: opts.MaxInFlightBytes, Closed: cancel,
@@ -234,7 +239,7 @@ func (b *Broker) NewConsumer(opts ConsumerOptions) (*Consumer, error) {
 	if err != nil {
 		return nil, err
 	}
-	c := &Consumer{b: b, member: member, opts: opts, life: life, unanswered: guard.NewQueue[*hookedDelivery](b.guard)}
+	c := &Consumer{conn: to, leaser: leaser, opts: opts, life: life, unanswered: guard.NewQueue[*hookedDelivery](to.guard)}
 	c.consumerPort = attach.NewConsumerPort(c.hasReady)
 	for _, topic := range opts.Topics {
 		c.topics = append(c.topics, namespace.Strip(topic))
@@ -245,29 +250,29 @@ func (b *Broker) NewConsumer(opts ConsumerOptions) (*Consumer, error) {
 // Close cancels the consumer's handlers and releases its unanswered deliveries
 // without spending an attempt. The group and its position stay.
 func (c *Consumer) Close() error {
-	c.member.Close()
+	c.leaser.Close()
 	return nil
 }
 
 // hasReady reports, without waiting, whether Receive could get a message now.
 func (c *Consumer) hasReady(ctx context.Context) (bool, error) {
 	var lease engine.Lease
-	stored, err := c.member.Next(ctx, delivery.Take{ForBatch: true, NoTimeout: true}, &lease)
-	if stored != nil {
-		_ = lease.Release() // It fails only if the lease has ended already.
+	leased, err := c.leaser.Next(ctx, delivery.Take{ForBatch: true, NoTimeout: true}, &lease)
+	if leased.Record != nil {
+		_ = c.leaser.Release(&lease) // It fails only if the lease has ended already.
 	}
-	return stored != nil, err
+	return leased.Record != nil, err
 }
 
 // Receive waits for the next message. Answer the Delivery within AckTimeout, or
 // it is delivered again.
 func (c *Consumer) Receive(ctx context.Context) (*Delivery, error) {
 	for {
-		d, err := c.next(ctx, delivery.Take{})
+		d, leased, err := c.next(ctx, delivery.Take{})
 		if err != nil {
 			return nil, err
 		}
-		if d.hooked != nil || d.lease.StoreFirst() { // Otherwise handOut has nothing to do.
+		if d.hooked != nil || leased.NeedsHandOut { // Otherwise handOut has nothing to do.
 			batch, err := c.handOut(ctx, []*Delivery{d}, nil)
 			if err != nil {
 				return nil, err
@@ -311,37 +316,46 @@ func validateBatchSize(max int) error {
 // BatchWait. The wait is not the receiver's time, so their leases do not lapse before handOut.
 func (c *Consumer) fill(ctx context.Context, batch []*Delivery, max int) ([]*Delivery, error) {
 	take := delivery.Take{NoTimeout: true}
-	d, err := c.next(ctx, take)
+	d, leased, err := c.next(ctx, take)
 	if err != nil {
 		return nil, err
 	}
 	batch, take.ForBatch = slices.Grow(batch, min(max, 1024)), true
 	if c.opts.BatchWait > 0 {
-		take.Until = c.member.After(c.opts.BatchWait)
+		take.Until = c.leaser.After(c.opts.BatchWait)
 	}
 	for d != nil {
-		batch, max = append(batch, d), min(max, cmp.Or(d.lease.MaxBatch(), max))
+		batch, max = append(batch, d), min(max, cmp.Or(leased.MaxBatch, max))
 		if len(batch) >= max {
 			break
 		}
 		take.Others = len(batch)
-		d, _ = c.next(ctx, take) // Whatever ends the batch early is there for the next call to report.
+		d, leased, _ = c.next(ctx, take) // Whatever ends the batch early is there for the next call to report.
 	}
 	return batch, nil
 }
 
-// handOut returns those of a batch that user code may still get. They are for a handler's
-// call, or else, if that is nil, have AckTimeout from now.
+// leaseLists has the slices that handOut passes to the Leaser, each of which would otherwise be an allocation.
+var leaseLists sync.Pool
+
+// handOut returns the deliveries of a batch whose leases have not ended while it was gathered.
+// call is the handler's call that gets them. If it is nil, their AckTimeout starts now.
 func (c *Consumer) handOut(ctx context.Context, batch []*Delivery, call *handlerCall) ([]*Delivery, error) {
-	if err := c.storeFirst(ctx, batch); err != nil {
-		return nil, err
-	}
-	leases := make([]*engine.Lease, 0, 8)
+	list := pooled(&leaseLists, func() *[]*engine.Lease { return new([]*engine.Lease) })
+	leases := slices.Grow((*list)[:0], len(batch))
+	defer func() {
+		clear(leases)
+		*list = leases
+		leaseLists.Put(list)
+	}()
 	for _, d := range batch {
-		d.call, d.lease.Watcher = call, (*leaseWatcher)(d)
+		d.call = call
+		d.lease.Watch((*leaseWatcher)(d))
 		leases = append(leases, &d.lease)
 	}
-	c.member.HandOut(leases, call == nil)
+	if err := c.leaser.HandOut(ctx, leases, call == nil); err != nil {
+		return nil, err
+	}
 	for i, lease := range leases {
 		if lease == nil {
 			batch[i] = nil
@@ -350,56 +364,41 @@ func (c *Consumer) handOut(ctx context.Context, batch []*Delivery, call *handler
 	return slices.DeleteFunc(batch, func(d *Delivery) bool { return d == nil }), nil
 }
 
-// next leases a message and decodes it. It returns nil if a batch is to end.
-func (c *Consumer) next(ctx context.Context, take delivery.Take) (*Delivery, error) {
+// next leases a message and decodes it. The Delivery is nil if take says to stop waiting.
+func (c *Consumer) next(ctx context.Context, take delivery.Take) (*Delivery, engine.Leased, error) {
 	for {
 		if err := c.unanswered.WaitWhileFull(ctx, c.life); err != nil {
-			return nil, err
+			return nil, engine.Leased{}, err
 		}
 		d := &Delivery{c: c}
-		stored, err := c.member.Next(ctx, take, &d.lease)
+		leased, err := c.leaser.Next(ctx, take, &d.lease)
+		stored := leased.Record
 		if stored == nil {
-			return nil, err
+			return nil, leased, err
 		}
-		d.Attempt = d.lease.Attempt()
+		d.Attempt = leased.Attempt
 		if len(c.opts.Hooks) > 0 {
 			d.hooked = &hookedDelivery{consumer: c, stored: stored}
 		}
 		if err := decodeStored(stored, &d.Record); err != nil {
-			c.giveUpUndecodable(ctx, d, stored, err)
+			c.giveUpUndecodable(ctx, d, leased, err)
 			continue
 		}
-		d.Topic = c.topics[d.lease.Topic()]
+		d.Topic = c.topics[leased.Topic]
 		if d.SysFlag&record.FlagCompressed != 0 {
-			d.lease.Charge(len(d.Body) - len(stored.Body()))
+			c.leaser.Charge(&d.lease, len(d.Body)-len(stored.Body()))
 		}
-		return d, nil
+		return d, leased, nil
 	}
 }
 
-// giveUpUndecodable is for a record that came through Log with a body that does not
-// inflate. Only hooks see it, with the body as it is stored.
-func (c *Consumer) giveUpUndecodable(ctx context.Context, d *Delivery, stored record.Record, cause error) {
-	d.Record = rawOf(stored).decodeOrKeepBody()
-	d.Topic = c.topics[d.lease.Topic()]
-	if held, _ := c.handOut(ctx, []*Delivery{d}, nil); len(held) > 0 { // The next call meets any error again.
+// giveUpUndecodable makes a dead letter of a record that came through Log with a body
+// that does not inflate. Only hooks see it, with the body as it is stored.
+func (c *Consumer) giveUpUndecodable(ctx context.Context, d *Delivery, leased engine.Leased, cause error) {
+	d.Record = rawOf(leased.Record).decodeOrKeepBody()
+	d.Topic = c.topics[leased.Topic]
+	if live, _ := c.handOut(ctx, []*Delivery{d}, nil); len(live) > 0 { // An error here will come again from the next call.
 		defer d.Nack(Permanent(cause)) //nolint:errcheck // It fails only if the lease has ended.
 		d.begin(ctx)
 	}
-}
-
-// storeFirst stores the leases that must be on disk before user code sees their
-// deliveries. If that fails, it releases them all.
-func (c *Consumer) storeFirst(ctx context.Context, batch []*Delivery) error {
-	if !slices.ContainsFunc(batch, func(d *Delivery) bool { return d.lease.StoreFirst() }) {
-		return nil
-	}
-	err := c.b.engine.Queue().FlushUnlessCancelled(ctx)
-	if err == nil || errors.Is(err, ErrFull) { // A full disk must not stop consumers, who are the way out of it.
-		return nil
-	}
-	for _, d := range batch {
-		_ = d.Release()
-	}
-	return err
 }

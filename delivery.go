@@ -71,7 +71,7 @@ var errNoConsumer = errs.New(ErrInvalid, "the Delivery did not come from a Consu
 func (d *Delivery) Ack() error {
 	if d.c == nil {
 		return errNoConsumer
-	} else if err := d.lease.Ack(); err != nil {
+	} else if err := d.c.leaser.Ack(&d.lease); err != nil {
 		return err
 	}
 	d.hooked.answered(OutcomeAcked, nil)
@@ -107,7 +107,7 @@ type verdict struct {
 func (d *Delivery) fail(v verdict) (err error) {
 	// The error's methods are user code, and panic on a typed nil.
 	var failure delivery.Failure
-	d.c.b.guard.Run("Nack's error", func() error {
+	d.c.conn.guard.Run("Nack's error", func() error {
 		failure = d.c.failureOf(v.err)
 		return nil
 	}, func(unreadable error, _ bool) {
@@ -130,7 +130,7 @@ func (d *Delivery) fail(v verdict) (err error) {
 
 // failAs gives hooks the outcome retried if the failure spends an attempt that is not the last.
 func (d *Delivery) failAs(failure delivery.Failure, cause error, retried Outcome) error {
-	givenUp, err := d.lease.Fail(failure)
+	givenUp, err := d.c.leaser.Fail(&d.lease, failure)
 	switch {
 	case err != nil:
 	case givenUp:
@@ -154,7 +154,7 @@ func (d *Delivery) Release() error {
 }
 
 func (d *Delivery) release(cause error) error {
-	if err := d.lease.Release(); err != nil {
+	if err := d.c.leaser.Release(&d.lease); err != nil {
 		return err
 	}
 	d.hooked.answered(OutcomeReleased, cause)
@@ -168,7 +168,7 @@ func (d *Delivery) Extend(by time.Duration) error {
 	} else if d.c == nil {
 		return errNoConsumer
 	}
-	return d.lease.Extend(by)
+	return d.c.leaser.Extend(&d.lease, by)
 }
 
 // steeredError is a failure that says what is to follow it.
@@ -230,7 +230,7 @@ func (c *Consumer) failureOf(cause error) delivery.Failure {
 	switch {
 	case f.Kind == delivery.Permanent && c.opts.readsOwnDead():
 		f.Kind = delivery.Backoff
-	case (f.Kind == delivery.Backoff || f.Kind == delivery.RetryAfter) && c.b.engine.Queue().IsOwnFull(cause):
+	case (f.Kind == delivery.Backoff || f.Kind == delivery.RetryAfter) && c.leaser.IsOwnFull(cause):
 		f.Kind = delivery.NoRoom
 	}
 	return f

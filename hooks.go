@@ -187,7 +187,7 @@ func (h *hookedDelivery) before(d *Delivery) {
 		if hook.Before == nil {
 			continue
 		}
-		_ = h.consumer.b.guard.Catch("hook", func() error {
+		_ = h.consumer.conn.guard.Catch("hook", func() error {
 			if ctx := hook.Before(d.ctx, d); ctx != nil {
 				d.ctx = ctx
 			}
@@ -244,7 +244,7 @@ func (h *hookedDelivery) Call() {
 }
 
 func (h *hookedDelivery) callAfter(hook DeliveryHook) {
-	_ = h.consumer.b.guard.Catch("hook", func() error {
+	_ = h.consumer.conn.guard.Catch("hook", func() error {
 		hook.After(h.ctx, &h.delivery, h.outcome, h.err)
 		return nil
 	})

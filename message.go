@@ -1,13 +1,17 @@
 package mq
 
 import (
+	"maps"
 	"math"
 	"net/netip"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
 	"github.com/mq/mq/internal/engine"
+	"github.com/mq/mq/internal/engine/topics"
+	"github.com/mq/mq/internal/errs"
 	"github.com/mq/mq/internal/record"
 )
 
@@ -110,6 +114,88 @@ func DelayLevel(level int) time.Duration {
 		return 0
 	}
 	return delayLevels[min(level, len(delayLevels))-1]
+}
+
+// encoder turns one producer's messages into records. It is the reverse of Decode.
+type encoder struct {
+	opts       *ProducerOptions
+	idProperty string // encoded, with zeros where the store puts the log offset
+}
+
+func newEncoder(opts *ProducerOptions, idPrefix string) encoder {
+	return encoder{opts, string(record.AppendProperty(nil, record.PropID, idPrefix+"0000000000000000"))}
+}
+
+// usualProperties is the size of an id, a tag and a key, which the buffer is grown for in advance.
+const usualProperties = 128
+
+// appendMessage appends a valid message to dst as a record of d.Topic, and points d.Record and d.Indexed into it.
+func (e *encoder) appendMessage(dst []byte, m *Message, mode sendMode, d *engine.Draft) ([]byte, error) {
+	r := RawRecord{
+		QueueID: topics.AnyQueue, Flag: m.Flag, BornTimestamp: mode.born.UnixMilli(),
+		BornHost: localBornHost, StoreHost: localStoreHost, Body: m.Body, Topic: d.Topic,
+	}
+	if m.Queue != nil {
+		r.QueueID = *m.Queue
+	}
+	if len(m.Body) >= e.opts.CompressOver {
+		r.Body, r.SysFlag = deflate(m.Body, e.opts.Compression, e.opts.CompressionLevel)
+	}
+	start := len(dst)
+	buffer := r.appendUpToProperties(dst, usualProperties)
+	blockStart := len(buffer)
+	buffer = append(buffer, e.idProperty...)
+	idEnd := len(buffer)
+	buffer = record.AppendProperty(buffer, record.PropTag, m.Tag)
+	keys := strings.Join(m.Keys, " ")
+	buffer = record.AppendProperty(buffer, record.PropKeys, keys)
+	keysEnd := len(buffer)
+	buffer = record.AppendProperty(buffer, record.PropOrderKey, m.OrderKey)
+	orderKeyEnd := len(buffer)
+	buffer = record.AppendProperty(buffer, record.PropUniqueKey, m.UniqueKey)
+	uniqueKeyEnd := len(buffer)
+	expiry := expiryProperty(m.ExpireAt)
+	buffer = record.AppendProperty(buffer, record.PropExpireAt, expiry)
+	expiryEnd := len(buffer)
+	buffer = appendSorted(buffer, m.Properties)
+	if size := len(buffer) - idEnd; size > maxUserProperties {
+		return nil, errs.Oversize("the property block, with tag and keys,", size, maxUserProperties)
+	}
+	buffer = record.AppendProperty(buffer, record.PropNamespace, e.opts.Namespace)
+	if mode.half {
+		buffer = record.AppendProperty(buffer, record.PropHalf, "true")
+		buffer = record.AppendProperty(buffer, record.PropProducer, e.opts.Group)
+	}
+	buffer = finishRecord(buffer, start, len(buffer)-blockStart)
+	d.Record = slices.Clip(buffer[start:])
+	// Parsing the block again would take a third of the time that encoding does.
+	value := func(size, pairEnd int) []byte { return buffer[pairEnd-1-size : pairEnd-1] }
+	d.Indexed.ID, d.Indexed.Keys, d.Indexed.OrderKey = value(record.IDDigits, idEnd), value(len(keys), keysEnd), value(len(m.OrderKey), orderKeyEnd)
+	d.Indexed.UniqueKey, d.Indexed.ExpireAt = value(len(m.UniqueKey), uniqueKeyEnd), value(len(expiry), expiryEnd)
+	if m.OrderKey == "" && len(m.Properties) > 0 {
+		d.Indexed.OrderKey = []byte(m.Properties[record.PropOrderKeyV5])
+	}
+	return buffer, nil
+}
+
+// expiryProperty rounds down, so that no delivery comes after the time. It is empty for no expiry.
+func expiryProperty(t time.Time) string {
+	const farthest = 1 << 50 // seconds
+	if t.IsZero() || t.Unix() > farthest {
+		return ""
+	} else if t.Unix() < 0 {
+		return "0"
+	}
+	return strconv.FormatInt(t.UnixMilli(), 10)
+}
+
+func appendSorted(block []byte, properties map[string]string) []byte {
+	if len(properties) > 0 { // Sorting none would still allocate.
+		for _, name := range slices.Sorted(maps.Keys(properties)) {
+			block = record.AppendProperty(block, name, properties[name])
+		}
+	}
+	return block
 }
 
 // Decode inflates the body and sorts the properties into their fields. The

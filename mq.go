@@ -2,21 +2,45 @@ package mq
 
 import (
 	"context"
-	"crypto/rand"
 	"errors"
-	"fmt"
 	"log/slog"
 	"math"
-	"sync/atomic"
 	"time"
 
 	"github.com/mq/mq/internal/attach"
 	"github.com/mq/mq/internal/engine"
 	"github.com/mq/mq/internal/errs"
 	"github.com/mq/mq/internal/guard"
-	"github.com/mq/mq/internal/oneway"
 	"github.com/mq/mq/internal/record"
 	"github.com/mq/mq/internal/testhook"
+)
+
+// Errors of this package, other than a context's, the operating system's and
+// your own, wrap one of these, one for each way a caller can react.
+// Test for them with [errors.Is].
+var (
+	// ErrClosed reports use of a closed Broker, Producer, Consumer or Tx.
+	ErrClosed = errs.Closed
+	// ErrInvalid reports a name, option or message that can never be accepted.
+	ErrInvalid = errs.Invalid
+	// ErrOtherFilter is the ErrInvalid that [ConsumerOptions.KeepFilter] asks for.
+	ErrOtherFilter = errs.OtherFilter
+	// ErrTooLarge reports a value over a size limit, or one that even an empty store has no room for.
+	ErrTooLarge = errs.TooLarge
+	// ErrFull reports that MaxBytes or the disk leaves no room. No message or key
+	// was stored, and the call can be repeated once there is room.
+	ErrFull = errs.Full
+	// ErrLocked reports that another Broker has the file open.
+	ErrLocked = errs.Locked
+	// ErrCorrupt reports damaged data, or a file that is not a store.
+	ErrCorrupt = errs.Corrupt
+	// ErrNotFound reports a missing key, topic, group or record.
+	ErrNotFound = errs.NotFound
+	// ErrStale reports a Delivery that has been answered or whose lease has ended.
+	ErrStale = errs.Stale
+	// ErrFailed reports a commit of unknown outcome, or a file that has been
+	// deleted. The Broker refuses writes until it is reopened.
+	ErrFailed = errs.Failed
 )
 
 // Options configure a Broker. The zero value is durable.
@@ -111,24 +135,11 @@ func (o *Options) fill() error {
 type Broker struct {
 	serverPort
 	testPort
+	*conn
 
-	engine  *engine.Engine
-	opts    Options
-	guard   *guard.Guard
-	idStart string // It is the random part of message ids.
-
-	// life ends when the broker is closed, and that of each producer with it.
-	life   context.Context
-	cancel context.CancelFunc
-	// handlersLife ends when Shutdown can wait little longer.
-	handlersLife context.Context
-	stopHandlers context.CancelFunc
-	// closers stop what serves the broker, before the file is released.
+	engine *engine.Engine
+	// closers stop the broker's servers, before the file is released.
 	closers attach.Closers
-
-	oneway    oneway.Losses[*Producer]
-	traceLost atomic.Int64
-	observer  atomic.Pointer[testhook.Observer]
 }
 
 // The aliases keep the embedded fields unexported. Package attach says how a port works.
@@ -153,12 +164,6 @@ func (b *Broker) describe() attach.Broker {
 	return about
 }
 
-// loseOneway logs and counts messages that had no callback and were not stored. from is nil for those of a Log.
-func (b *Broker) loseOneway(from *Producer, loss oneway.Loss) {
-	b.guard.Log(slog.LevelError, "a one-way send failed", slog.String("topic", loss.Topic), slog.Any("error", loss.Cause))
-	b.oneway.Add(from, loss)
-}
-
 // controls implements testhook.Controls.
 type controls struct {
 	testhook.Engine
@@ -177,19 +182,16 @@ func Open(path string, opts Options) (*Broker, error) {
 	if err := opts.fill(); err != nil {
 		return nil, err
 	}
-	guard := guard.New(opts.Logger)
+	g := guard.New(opts.Logger)
 	e, err := openWhenFree(path, opts.LockWait, engine.Options{
 		Queues: opts.Queues, Retention: opts.Retention, MaxBytes: opts.MaxBytes, DropOldest: opts.DropOldest, Shrink: opts.Shrink,
-		DedupWindow: opts.DedupWindow, ReadOnly: opts.ReadOnly, NoSync: opts.UnsafeNoSync, Log: guard.Log,
+		DedupWindow: opts.DedupWindow, ReadOnly: opts.ReadOnly, NoSync: opts.UnsafeNoSync, Log: g.Log,
 	})
 	if err != nil {
 		return nil, err
 	}
-	var random [8]byte
-	_, _ = rand.Read(random[:]) // It never fails.
-	b := &Broker{engine: e, opts: opts, guard: guard, idStart: fmt.Sprintf("%X", random)}
-	b.life, b.cancel = context.WithCancel(context.Background())
-	b.handlersLife, b.stopHandlers = context.WithCancel(context.Background())
+	b := &Broker{conn: newConn(e, e.Join, opts, g), engine: e}
+	b.broker = b
 	b.serverPort, b.testPort = attach.NewPort(b.describe()), testhook.NewPort(controls{e.Controls(), b})
 	return b, nil
 }

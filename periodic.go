@@ -75,12 +75,14 @@ func (job Periodic) validate() error {
 func (p *Producer) SendEvery(ctx context.Context, job Periodic) error {
 	if err := job.validate(); err != nil {
 		return err
+	} else if err := p.conn.needBroker("SendEvery"); err != nil {
+		return err
 	}
 	running, stop := context.WithCancel(ctx)
 	defer stop()
 	defer context.AfterFunc(p.life, stop)()
 	job.Name = record.Namespace(p.opts.Namespace).Wrap(job.Name)
-	t := &ticker{Periodic: job, producer: p, engine: p.b.engine.Tickers().Open(job.Name)}
+	t := &ticker{Periodic: job, producer: p, engine: p.conn.broker.engine.Tickers().Open(job.Name)}
 	defer t.engine.Close()
 	err := t.run(running)
 	switch {
@@ -123,10 +125,10 @@ type ticker struct {
 // save replaces the history, in one commit with a request's drafts.
 func (t *ticker) save(ctx context.Context, old, next ticks.History, r *engine.Request) error {
 	r.With = t.engine.Replace(old, next)
-	return t.producer.b.engine.Append(ctx, r)
+	return t.producer.conn.appender.Append(ctx, r)
 }
 
-func (t *ticker) now() time.Time { return t.producer.b.engine.Now() }
+func (t *ticker) now() time.Time { return t.producer.conn.appender.Now() }
 
 func (t *ticker) run(ctx context.Context) error {
 	for ctx.Err() == nil {
@@ -236,7 +238,7 @@ func (t *ticker) isRefusal(ctx context.Context, err error) bool {
 	if err == nil || errors.Is(err, ErrFull) || errors.Is(err, timers.ErrTickTaken) {
 		return false
 	}
-	return ctx.Err() == nil && t.producer.life.Err() == nil && t.producer.b.Err() == nil
+	return ctx.Err() == nil && t.producer.life.Err() == nil && t.producer.conn.broker.Err() == nil
 }
 
 func (t *ticker) send(ctx context.Context, tick time.Time, save func(*engine.Request) error) error {
@@ -253,5 +255,5 @@ func (t *ticker) send(ctx context.Context, tick time.Time, save func(*engine.Req
 }
 
 func (t *ticker) log(level slog.Level, message string, tick time.Time, err error) {
-	t.producer.b.guard.Log(level, message, slog.String("name", t.Name), slog.Time("tick", tick), slog.Any("error", err))
+	t.producer.conn.guard.Log(level, message, slog.String("name", t.Name), slog.Time("tick", tick), slog.Any("error", err))
 }

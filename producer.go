@@ -5,10 +5,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"math"
 	"slices"
-	"strconv"
 	"strings"
 	"sync"
 	"time"
@@ -108,7 +106,7 @@ func (p *Producer) resultOf(r engine.Result) SendResult {
 		return resultWithID(r, r.FirstID)
 	}
 	var id [record.IDDigits]byte
-	copy(id[:], p.b.idStart)
+	copy(id[:], p.conn.idPrefix)
 	record.PutOffset(id[:], r.LogOffset)
 	return resultWithID(r, string(id[:]))
 }
@@ -131,9 +129,9 @@ func resultsOf(drafts []engine.Draft) []SendResult {
 
 // Producer sends messages. It never changes or keeps the caller's Message.
 type Producer struct {
-	b         *Broker
+	conn      *conn
 	opts      ProducerOptions
-	idPair    string // It is the id property, as it is until the writer knows the offset.
+	encoder   encoder
 	tracer    *tracer
 	callbacks *guard.Queue[sendOutcome]
 
@@ -144,38 +142,40 @@ type Producer struct {
 
 // NewProducer returns a Producer for any topic.
 func (b *Broker) NewProducer(opts ProducerOptions) (*Producer, error) {
-	if err := opts.fill(&b.opts); err != nil {
+	return newProducer(b.conn, opts)
+}
+
+func newProducer(c *conn, opts ProducerOptions) (*Producer, error) {
+	if err := opts.fill(&c.opts); err != nil {
 		return nil, err
-	} else if b.opts.ReadOnly {
+	} else if c.opts.ReadOnly {
 		return nil, errs.ReadOnly
+	} else if err := c.needBroker("Check"); err != nil && opts.Check != nil {
+		return nil, err
 	}
 	namespace := record.Namespace(opts.Namespace)
-	tracer, err := newTracer(b, opts.Trace, opts.TraceTopic, namespace.Strip(opts.Group))
+	tracer, err := newTracer(c, opts.Trace, opts.TraceTopic, namespace.Strip(opts.Group))
 	if err != nil {
 		return nil, err
-	} else if b.life.Err() != nil {
+	} else if c.life.Err() != nil {
 		return nil, ErrClosed
 	}
 	opts.Hooks = tracer.withHook(opts.Hooks, namespace)
-	idPair := record.AppendProperty(nil, record.PropID, b.idStart+"0000000000000000")
-	p := &Producer{b: b, opts: opts, idPair: string(idPair), tracer: tracer, callbacks: guard.NewQueue[sendOutcome](b.guard)}
-	p.life, p.cancel = context.WithCancel(b.life)
+	p := &Producer{conn: c, opts: opts, tracer: tracer, callbacks: guard.NewQueue[sendOutcome](c.guard)}
+	p.encoder = newEncoder(&p.opts, c.idPrefix)
+	p.life, p.cancel = context.WithCancel(c.life)
 	if opts.Check != nil {
-		go p.checkHalves(b.engine.Halves().NewChecker(opts.Group, opts.CheckInterval, opts.MaxChecks))
+		go p.checkHalves(c.broker.engine.Halves().NewChecker(opts.Group, opts.CheckInterval, opts.MaxChecks))
 	}
 	return p, nil
 }
 
-// Close refuses further sends, and returns once the accepted ones have had their commit.
+// Close refuses further sends, and returns once each accepted one is on disk or has failed.
 // It reports this producer's lost one-way sends, as [Broker.Flush] does.
 func (p *Producer) Close() error {
 	p.cancel()
-	err := p.b.engine.Flush(context.Background())
-	if errors.Is(err, ErrClosed) {
-		<-p.b.engine.Stopped()
-		err = nil
-	}
-	return errors.Join(err, p.b.oneway.Report(p))
+	err := p.conn.appender.AwaitAccepted()
+	return errors.Join(err, p.conn.oneway.Report(p))
 }
 
 // sending is the messages of one call on their way to the writer.
@@ -228,9 +228,9 @@ func (s *sending) succeed() SendResult {
 // other than ErrFailed, the message is not stored.
 func (p *Producer) Send(ctx context.Context, m Message) (SendResult, error) {
 	s := p.newSending()
-	err := p.add(ctx, s, &m, sendMode{waits: true, born: p.b.engine.Now()})
+	err := p.add(ctx, s, &m, sendMode{waits: true, born: p.conn.appender.Now()})
 	if err == nil {
-		err = p.b.engine.Append(ctx, &s.request)
+		err = p.conn.appender.Append(ctx, &s.request)
 	}
 	if err != nil {
 		return SendResult{}, s.fail(err)
@@ -251,12 +251,12 @@ func (p *Producer) SendAsync(ctx context.Context, m Message, done func(SendResul
 		s = &sending{producer: p} // The memory of accepted messages is counted by their own sizes.
 	}
 	s.done, s.request.Listener = done, s
-	err := p.add(ctx, s, &m, sendMode{born: p.b.engine.Now()})
+	err := p.add(ctx, s, &m, sendMode{born: p.conn.appender.Now()})
 	if err == nil {
 		err = p.callbacks.WaitWhileFull(ctx, p.life)
 	}
 	if err == nil {
-		err = p.b.engine.AppendAsync(ctx, &s.request)
+		err = p.conn.appender.AppendAsync(ctx, &s.request)
 	}
 	if err != nil {
 		return s.fail(err)
@@ -275,7 +275,7 @@ func (s *sending) Ended(err error) {
 	defer s.recycle()
 	p, d := s.producer, &s.request.Drafts[0]
 	if s.done == nil && err != nil {
-		p.b.loseOneway(p, oneway.Loss{Messages: 1, Topic: d.Topic, Cause: err})
+		p.conn.loseOneway(p, oneway.Loss{Messages: 1, Topic: d.Topic, Cause: err})
 	}
 	if s.done == nil && len(s.hooked) == 0 {
 		return
@@ -318,7 +318,7 @@ func (p *Producer) SendBatch(ctx context.Context, ms []Message) ([]SendResult, e
 	s.request.OneQueue = true
 	err := p.addBatch(ctx, s, ms)
 	if err == nil {
-		err = p.b.engine.Append(ctx, &s.request)
+		err = p.conn.appender.Append(ctx, &s.request)
 	}
 	if err != nil {
 		return nil, s.fail(err)
@@ -345,7 +345,7 @@ func (p *Producer) addBatch(ctx context.Context, s *sending, ms []Message) error
 	}
 	s.request.Drafts = slices.Grow(s.request.Drafts, len(ms))
 	s.encoded = slices.Grow(s.encoded, size+len(ms)*(record.Overhead+usualProperties))
-	mode := sendMode{waits: true, born: p.b.engine.Now()}
+	mode := sendMode{waits: true, born: p.conn.appender.Now()}
 	for i := range ms {
 		if err := p.add(ctx, s, &ms[i], mode); err != nil {
 			return fmt.Errorf("%w (message %d of the batch)", err, i)
@@ -372,9 +372,6 @@ type sendMode struct {
 	born  time.Time
 }
 
-// usualProperties is room for an id, a tag and a key.
-const usualProperties = 128
-
 // add runs the Before hooks, and validates, compresses and encodes a message as one more draft.
 func (p *Producer) add(ctx context.Context, s *sending, m *Message, mode sendMode) error {
 	if p.life.Err() != nil {
@@ -398,87 +395,21 @@ func (p *Producer) add(ctx context.Context, s *sending, m *Message, mode sendMod
 	}
 	s.request.Drafts = append(s.request.Drafts, engine.Draft{Topic: topic})
 	d := &s.request.Drafts[len(s.request.Drafts)-1]
-	if err := p.encode(s, m, mode, d); err != nil {
+	encoded, err := p.encoder.appendMessage(s.encoded, m, mode, d)
+	if err != nil {
 		return err
-	} else if err := p.b.opts.validateStored(d.Record); err != nil {
+	}
+	s.encoded = encoded
+	if err := p.conn.opts.validateStored(d.Record); err != nil {
 		return err
 	}
 	d.NewID, d.Half, d.Held = true, mode.half, mode.half
 	d.SetDedupKey(m.DedupKey)
 	d.Unique = m.UniqueKey != ""
 	if m.Delay > 0 {
-		d.Due = p.b.engine.DueAfter(m.Delay)
+		d.Due = p.conn.appender.DueAfter(m.Delay)
 	} else if !m.DeliverAt.IsZero() {
 		d.Due = topics.DueAt(m.DeliverAt)
 	}
 	return nil
-}
-
-// encode appends a valid message to the sending's buffer, and points a draft at it.
-func (p *Producer) encode(s *sending, m *Message, mode sendMode, d *engine.Draft) error {
-	r := RawRecord{
-		QueueID: topics.AnyQueue, Flag: m.Flag, BornTimestamp: mode.born.UnixMilli(),
-		BornHost: localBornHost, StoreHost: localStoreHost, Body: m.Body, Topic: d.Topic,
-	}
-	if m.Queue != nil {
-		r.QueueID = *m.Queue
-	}
-	if len(m.Body) >= p.opts.CompressOver {
-		r.Body, r.SysFlag = deflate(m.Body, p.opts.Compression, p.opts.CompressionLevel)
-	}
-	start := len(s.encoded)
-	buffer := r.appendUpToProperties(s.encoded, usualProperties)
-	blockStart := len(buffer)
-	buffer = append(buffer, p.idPair...)
-	idEnd := len(buffer)
-	buffer = record.AppendProperty(buffer, record.PropTag, m.Tag)
-	keys := strings.Join(m.Keys, " ")
-	buffer = record.AppendProperty(buffer, record.PropKeys, keys)
-	keysEnd := len(buffer)
-	buffer = record.AppendProperty(buffer, record.PropOrderKey, m.OrderKey)
-	orderKeyEnd := len(buffer)
-	buffer = record.AppendProperty(buffer, record.PropUniqueKey, m.UniqueKey)
-	uniqueKeyEnd := len(buffer)
-	expiry := expiryProperty(m.ExpireAt)
-	buffer = record.AppendProperty(buffer, record.PropExpireAt, expiry)
-	expiryEnd := len(buffer)
-	buffer = appendSorted(buffer, m.Properties)
-	if size := len(buffer) - idEnd; size > maxUserProperties {
-		return errs.Oversize("the property block, with tag and keys,", size, maxUserProperties)
-	}
-	buffer = record.AppendProperty(buffer, record.PropNamespace, p.opts.Namespace)
-	if mode.half {
-		buffer = record.AppendProperty(buffer, record.PropHalf, "true")
-		buffer = record.AppendProperty(buffer, record.PropProducer, p.opts.Group)
-	}
-	s.encoded = finishRecord(buffer, start, len(buffer)-blockStart)
-	d.Record = slices.Clip(s.encoded[start:])
-	// Parsing the block again would take a third of the time that encoding does.
-	value := func(size, pairEnd int) []byte { return s.encoded[pairEnd-1-size : pairEnd-1] }
-	d.Indexed.ID, d.Indexed.Keys, d.Indexed.OrderKey = value(record.IDDigits, idEnd), value(len(keys), keysEnd), value(len(m.OrderKey), orderKeyEnd)
-	d.Indexed.UniqueKey, d.Indexed.ExpireAt = value(len(m.UniqueKey), uniqueKeyEnd), value(len(expiry), expiryEnd)
-	if m.OrderKey == "" && len(m.Properties) > 0 {
-		d.Indexed.OrderKey = []byte(m.Properties[record.PropOrderKeyV5])
-	}
-	return nil
-}
-
-// expiryProperty rounds down, so that no delivery comes after the time. It is empty for no expiry.
-func expiryProperty(t time.Time) string {
-	const farthest = 1 << 50 // This is in seconds.
-	if t.IsZero() || t.Unix() > farthest {
-		return ""
-	} else if t.Unix() < 0 {
-		return "0"
-	}
-	return strconv.FormatInt(t.UnixMilli(), 10)
-}
-
-func appendSorted(block []byte, properties map[string]string) []byte {
-	if len(properties) > 0 { // Sorting none would still allocate.
-		for _, name := range slices.Sorted(maps.Keys(properties)) {
-			block = record.AppendProperty(block, name, properties[name])
-		}
-	}
-	return block
 }

@@ -18,7 +18,7 @@ import (
 // fields that end in 0x01, the last in 0x02, and whose keys are the traced
 // message's id and keys. A nil tracer writes nothing.
 type tracer struct {
-	b            *Broker
+	conn         *conn
 	topic, group string // The group is without its namespace.
 }
 
@@ -29,11 +29,11 @@ const (
 	traceSucceeded, traceTimedOut, traceFailed           = "0", "1", "4"
 )
 
-func newTracer(b *Broker, on bool, topic, group string) (*tracer, error) {
+func newTracer(c *conn, on bool, topic, group string) (*tracer, error) {
 	if !on && topic == "" {
 		return nil, nil
 	}
-	t := &tracer{b, cmp.Or(topic, record.TraceTopic), group}
+	t := &tracer{c, cmp.Or(topic, record.TraceTopic), group}
 	return t, validateSendTopic(t.topic)
 }
 
@@ -48,24 +48,24 @@ func (t *tracer) write(id string, keys []string, fields ...string) {
 	}
 	r.SetProperty(record.PropKeys, strings.Join(append([]string{id}, keys...), " "))
 	if len(r.Properties) > maxRawProperties {
-		t.b.traceLost.Add(1)
+		t.conn.traceLost.Add(1)
 		return
 	}
 	d := topics.NewDraft(r.appendTo(nil), t.topic)
 	d.Trace = true
-	if !t.b.engine.TryAppendAsync(&engine.Request{Drafts: []engine.Draft{d}, Listener: t}) {
-		t.b.traceLost.Add(1)
+	if !t.conn.appender.TryAppendAsync(&engine.Request{Drafts: []engine.Draft{d}, Listener: t}) {
+		t.conn.traceLost.Add(1)
 	}
 }
 
 // Ended counts an event that was refused.
 func (t *tracer) Ended(err error) {
 	if err != nil {
-		t.b.traceLost.Add(1)
+		t.conn.traceLost.Add(1)
 	}
 }
 
-func (t *tracer) now() time.Time { return t.b.engine.Now() }
+func (t *tracer) now() time.Time { return t.conn.appender.Now() }
 
 func (t *tracer) millisSince(start time.Time) string {
 	return strconv.FormatInt(max(t.now().Sub(start), 0).Milliseconds(), 10)

@@ -34,15 +34,18 @@ func (p *Producer) SendInTransaction(ctx context.Context, m Message, local TxFun
 	if p.opts.Group == "" || local == nil {
 		return SendResult{}, errs.New(ErrInvalid, "SendInTransaction needs a producer Group and a local function")
 	}
-	halves := p.b.engine.Halves()
-	if err := p.b.engine.Groups().BeginTransaction(); err != nil {
+	if err := p.conn.needBroker("SendInTransaction"); err != nil {
 		return SendResult{}, err
 	}
-	defer p.b.engine.Groups().EndTransaction()
+	halves, groups := p.conn.broker.engine.Halves(), p.conn.broker.engine.Groups()
+	if err := groups.BeginTransaction(); err != nil {
+		return SendResult{}, err
+	}
+	defer groups.EndTransaction()
 	s := &sending{producer: p}
-	err := p.add(ctx, s, &m, sendMode{half: true, waits: true, born: p.b.engine.Now()})
+	err := p.add(ctx, s, &m, sendMode{half: true, waits: true, born: p.conn.appender.Now()})
 	if err == nil {
-		err = p.b.engine.Append(ctx, &s.request)
+		err = p.conn.appender.Append(ctx, &s.request)
 	}
 	if err != nil {
 		return SendResult{}, s.fail(err)
@@ -77,7 +80,7 @@ func (p *Producer) ask(ctx context.Context, decide TxFunc, stored record.Record,
 	if check > 0 {
 		half.System = with(half.System, record.PropChecks, strconv.Itoa(check))
 	}
-	err = p.b.guard.Catch("transaction function", func() (err error) {
+	err = p.conn.guard.Catch("transaction function", func() (err error) {
 		deliver, err = decide(ctx, half)
 		return err
 	})
@@ -108,7 +111,7 @@ func (p *Producer) checkHalves(checker *timers.Checker) {
 		if p.life.Err() != nil || errors.Is(err, ErrClosed) {
 			return
 		} else if err != nil {
-			p.b.guard.Log(slog.LevelError, "open transactions are no longer checked", slog.String("group", p.opts.Group), slog.Any("error", err))
+			p.conn.guard.Log(slog.LevelError, "open transactions are no longer checked", slog.String("group", p.opts.Group), slog.Any("error", err))
 			return
 		}
 	}
@@ -130,13 +133,13 @@ func awaitOutcome(ctx context.Context, outcome <-chan error, patience time.Durat
 // check asks Check about one half, stores the answer, and reports how storing it went.
 func (p *Producer) check(checker *timers.Checker, half timers.DueHalf, outcome chan<- error) {
 	var deliver bool
-	p.b.guard.Run("Check", func() (err error) {
+	p.conn.guard.Run("Check", func() (err error) {
 		if half.Record != nil { // Resolving a damaged half sets it aside.
 			deliver, err = p.ask(p.life, p.opts.Check, half.Record, half.Check)
 		}
 		return err
 	}, func(unknown error, _ bool) {
-		halves := p.b.engine.Halves()
+		halves := p.conn.broker.engine.Halves()
 		var err error
 		switch {
 		case unknown == nil:
@@ -144,7 +147,7 @@ func (p *Producer) check(checker *timers.Checker, half timers.DueHalf, outcome c
 		case p.life.Err() == nil: // A check that Close cut short does not count.
 			err = checker.CountUnknown(context.Background(), half.Offset)
 			if p.opts.MaxChecks == 0 { // Otherwise the half ends up where it can be seen.
-				p.b.guard.Log(slog.LevelWarn, "Check has no answer, so a half message stays open",
+				p.conn.guard.Log(slog.LevelWarn, "Check has no answer, so a half message stays open",
 					slog.String("group", p.opts.Group), slog.Int64("offset", half.Offset), slog.Any("error", unknown))
 			}
 		}

@@ -93,12 +93,12 @@ func (tx *Tx) writableFor(b *Broker) error {
 
 // SendTx sends a message as part of an Update.
 func (p *Producer) SendTx(tx *Tx, m Message) error {
-	if err := tx.writableFor(p.b); err != nil {
+	if err := tx.writableFor(p.conn.broker); err != nil {
 		return err
 	}
 	var s sending
 	var index int
-	err := p.add(tx.ctx, &s, &m, sendMode{born: p.b.engine.Now()})
+	err := p.add(tx.ctx, &s, &m, sendMode{born: p.conn.appender.Now()})
 	if err == nil {
 		index, err = tx.engine.Append(s.request.Drafts...)
 	}
@@ -123,7 +123,7 @@ func (d *Delivery) AckTx(tx *Tx) error {
 	switch {
 	case d.c == nil:
 		err = errNoConsumer
-	case d.c.b != tx.b:
+	case d.c.conn.broker != tx.b:
 		err = errs.New(ErrStale, "it came from another Broker")
 	default:
 		err = tx.engine.Ack(&d.lease)

@@ -18,7 +18,6 @@ type (
 	Result   = topics.Result
 	Due      = topics.Due
 	Position = topics.Position
-	Lease    = delivery.Lease
 	Progress = repair.Progress
 )
 
@@ -53,9 +52,6 @@ func (e *Engine) DueAfter(d time.Duration) Due { return topics.DueAfter(e.clock.
 
 // Err returns why the engine takes no writes, or nil if it does.
 func (e *Engine) Err() error { return e.queue.Err() }
-
-// Stopped is closed when the last commit has been made.
-func (e *Engine) Stopped() <-chan struct{} { return e.queue.Stopped() }
 
 // Flush returns once all that has been accepted or answered so far is on disk.
 func (e *Engine) Flush(ctx context.Context) error { return e.queue.Flush(ctx) }

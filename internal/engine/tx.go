@@ -50,7 +50,7 @@ func (e *Engine) BeginUpdate(ctx context.Context) (*Tx, error) {
 	}
 	select {
 	case e.values.turn <- struct{}{}:
-	case <-e.Stopped():
+	case <-e.queue.Stopped():
 		return nil, errs.Closed
 	case <-ctx.Done():
 		return nil, ctx.Err()
@@ -170,7 +170,7 @@ func (tx *Tx) Append(drafts ...Draft) (int, error) {
 func (tx *Tx) Draft(index int) *Draft { return &tx.drafts[index] }
 
 // Ack holds a lease until the Update ends, and finishes its message if that is stored.
-func (tx *Tx) Ack(l *Lease) error { return tx.claims.Add(l) }
+func (tx *Tx) Ack(l *Lease) error { return tx.claims.Add(&l.local) }
 
 // Change has the Update cancel a scheduled message, or move it if due is not zero.
 // It looks for the message on the writer, which has the Updates before this one.
