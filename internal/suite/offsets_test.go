@@ -321,7 +321,10 @@ func (s *switcher) pull(topic string, queue int32) {
 		if dice < 3 || s.diligent {
 			delete(s.unfinished, string(record.Body))
 		} else if dice == 3 {
-			require.NoError(s.t, s.Log().SendBack(s.t.Context(), "g", record.CommitLogOffset, time.Second))
+			err := s.Log().SendBack(s.t.Context(), "g", record.CommitLogOffset, time.Second)
+			if s.unfinished[string(record.Body)] || !errors.Is(err, mq.ErrNotFound) { // One that was acked before it was read goes with the next commit.
+				require.NoError(s.t, err)
+			}
 		} else {
 			return
 		}
