@@ -32,7 +32,7 @@ func (o TopicOptions) validate(topic string) error {
 
 // CreateTopic creates a topic, or sets those options of one that exists that are not zero.
 // A topic can gain queues, which moves OrderKeys to other queues, but cannot lose any.
-// In a store that is past its MaxBytes, a new topic or more queues may get [ErrFull].
+// In a store that is past its MaxBytes, or on a full disk, it may give [ErrFull] and change nothing.
 func (b *Broker) CreateTopic(ctx context.Context, name string, opts TopicOptions) error {
 	if err := opts.validate(name); err != nil {
 		return err
@@ -55,12 +55,13 @@ func (b *Broker) TopicOptions(ctx context.Context, name string) (TopicOptions, e
 
 // DeleteTopic deletes a topic with its messages, consumed or not, those still
 // waiting for it, and its groups' positions, and closes its consumers.
+// After an error other than ErrFailed, nothing has changed.
 func (b *Broker) DeleteTopic(ctx context.Context, name string) error {
 	return b.engine.DeleteTopic(ctx, name)
 }
 
 // DeleteGroup forgets a group's positions and retries in all topics, and closes
-// its consumers. Its dead letters stay.
+// its consumers. Its dead letters stay. After an error other than ErrFailed, nothing has changed.
 func (b *Broker) DeleteGroup(ctx context.Context, group string) error {
 	return b.engine.DeleteGroup(ctx, group)
 }
@@ -68,13 +69,14 @@ func (b *Broker) DeleteGroup(ctx context.Context, group string) error {
 // Seek moves a group within a topic: what lies before the position counts as
 // finished, and what the topic has after it is delivered anew, from attempt 1.
 // Deliveries in flight become stale, and their handlers' contexts are cancelled.
+// After an error other than ErrFailed, the group has not moved.
 func (b *Broker) Seek(ctx context.Context, group, topic string, to Position) error {
 	return b.engine.Seek(ctx, group, topic, to.forEngine())
 }
 
-// Pause stops a group's deliveries, on all its topics and over the wire, until
-// Resume, even across a restart. No handler starts, but deliveries that have been handed out can be answered.
-// An unknown group gives ErrNotFound.
+// Pause stops a group's deliveries, on all its topics and to RocketMQ clients too, until
+// Resume, even across a restart. No handler starts, but deliveries in flight can be answered.
+// An unknown group gives ErrNotFound. After an error other than ErrFailed, nothing has changed.
 func (b *Broker) Pause(ctx context.Context, group string) error {
 	return b.engine.SetPaused(ctx, group, true)
 }
@@ -108,7 +110,7 @@ type Pending struct {
 }
 
 // Pending yields what a group has begun and not finished, from all its topics, in log
-// order. Messages that it has yet to come to are not among them. An unknown group gives ErrNotFound.
+// order. Messages that the group has not reached yet are not among them. An unknown group gives ErrNotFound.
 func (b *Broker) Pending(ctx context.Context, group string) iter.Seq2[Pending, error] {
 	return b.PendingAfter(ctx, group, -1)
 }
@@ -144,13 +146,17 @@ func stateOf(p delivery.Pending) PendingState {
 
 // RetryNow ends a pending message's backoff or snooze. It gives ErrNotFound if the group
 // has no pending message with this ID, and ErrInvalid if that is in flight or behind its key.
+//
+// On a full disk it takes effect and returns nil, and is stored later, as an ack is.
 func (b *Broker) RetryNow(ctx context.Context, group, id string) error {
 	return b.engine.Groups().RetryNow(ctx, group, id)
 }
 
-// Abandon makes a pending message a dead letter now, with its last error, and frees its
-// keys. A delivery of it that is in flight becomes stale, and its handler's context is
-// cancelled. It gives ErrNotFound if the group has no pending message with this ID.
+// Abandon makes a pending message a dead letter now, with its last error, so that later messages
+// with its OrderKey or UniqueKey go on. A delivery of it that is in flight becomes stale, and its handler's
+// context is cancelled. It gives ErrNotFound if the group has no pending message with this ID.
+//
+// On a full disk it takes effect and returns nil, and is stored later, as an ack is.
 func (b *Broker) Abandon(ctx context.Context, group, id string) error {
 	return b.engine.Groups().Abandon(ctx, group, id)
 }

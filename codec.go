@@ -23,19 +23,19 @@ var be = binary.BigEndian
 // UnmarshalBinary and then AppendBinary give the same bytes.
 // The record's size and body CRC follow from the fields.
 type RawRecord struct {
-	V2                           bool // It is the layout for topics over 127 bytes.
+	V2                           bool // the layout for topics over 127 bytes
 	QueueID, Flag                int32
 	QueueOffset, CommitLogOffset int64
 	SysFlag                      int32 // Its IPv6 bits are written to match the hosts.
-	BornTimestamp                int64 // It is in Unix milliseconds.
+	BornTimestamp                int64 // Unix milliseconds
 	BornHost                     netip.AddrPort
-	StoreTimestamp               int64 // It is in Unix milliseconds.
+	StoreTimestamp               int64 // Unix milliseconds
 	StoreHost                    netip.AddrPort
 	ReconsumeTimes               int32
 	PreparedTransactionOffset    int64
-	Body                         []byte // It is compressed if SysFlag says so.
+	Body                         []byte // compressed if SysFlag says so
 	Topic                        string
-	Properties                   string // It is the encoded block; see Property and SetProperty.
+	Properties                   string // the encoded block; see Property and SetProperty
 }
 
 // AppendBinary appends the record to dst.
@@ -62,9 +62,9 @@ func (r *RawRecord) appendTo(dst []byte) []byte {
 	return finishRecord(append(dst, r.Properties...), start, len(r.Properties))
 }
 
-// appendUpToProperties encodes all but the property block, and makes room for so
-// many bytes of that. The caller appends the block, and then calls finishRecord.
-func (r *RawRecord) appendUpToProperties(dst []byte, room int) []byte {
+// appendUpToProperties encodes all but the property block, and grows dst for a
+// block of blockSize bytes. The caller appends the block, and then calls finishRecord.
+func (r *RawRecord) appendUpToProperties(dst []byte, blockSize int) []byte {
 	magic, sysFlag := uint32(record.MagicV1), r.SysFlag&^(record.FlagBornV6|record.FlagStoreV6)
 	if r.V2 {
 		magic = record.MagicV2
@@ -75,8 +75,8 @@ func (r *RawRecord) appendUpToProperties(dst []byte, room int) []byte {
 	if r.StoreHost.Addr().Is6() {
 		sysFlag |= record.FlagStoreV6
 	}
-	dst = slices.Grow(dst, record.Overhead+1+2*record.V6Extra+len(r.Body)+len(r.Topic)+room)
-	dst = be.AppendUint32(dst, 0) // This will be the size.
+	dst = slices.Grow(dst, record.Overhead+1+2*record.V6Extra+len(r.Body)+len(r.Topic)+blockSize)
+	dst = be.AppendUint32(dst, 0) // the size, which finishRecord fills in
 	dst = be.AppendUint32(dst, magic)
 	dst = be.AppendUint32(dst, record.Checksum(r.Body))
 	dst = be.AppendUint32(dst, uint32(r.QueueID))
@@ -93,7 +93,7 @@ func (r *RawRecord) appendUpToProperties(dst []byte, room int) []byte {
 		dst = append(dst, byte(len(r.Topic)>>8))
 	}
 	dst = append(append(dst, byte(len(r.Topic))), r.Topic...)
-	return be.AppendUint16(dst, 0) // This will be the length of the block.
+	return be.AppendUint16(dst, 0) // the block's length, which finishRecord fills in
 }
 
 // finishRecord fills in the lengths of the record that runs from start to the end of dst.
@@ -121,7 +121,7 @@ func (r *RawRecord) UnmarshalBinary(b []byte) error {
 // read decodes a record. Body, and only Body, points into it.
 func (r *RawRecord) read(encoded record.Record) {
 	body, topic, block := encoded.Parts()
-	text := string(encoded[len(encoded)-len(block)-2-len(topic):]) // One allocation serves both.
+	text := string(encoded[len(encoded)-len(block)-2-len(topic):]) // Topic and Properties share one allocation.
 	r.Body, r.Topic, r.Properties = body, text[:len(topic)], text[len(topic)+2:]
 	r.V2, r.QueueID, r.Flag, r.SysFlag = encoded.IsV2(), encoded.QueueID(), encoded.Flag(), encoded.SysFlag()
 	r.QueueOffset, r.CommitLogOffset = encoded.QueueOffset(), encoded.LogOffset()

@@ -168,8 +168,8 @@ func newZstdReader(window uint64) *zstd.Decoder {
 	return r
 }
 
-// readBody inflates stored through r, which reset starts anew. Past the usual sizes
-// it first only counts, so that it takes no memory for a body that it will refuse.
+// readBody inflates stored through r, which reset starts anew. A body over 4 MiB is inflated
+// twice, first only to measure it, so that one which is too large takes no more memory than that.
 func readBody(stored []byte, r io.Reader, reset func(io.Reader) error) ([]byte, error) {
 	const usual = 4 << 20
 	if err := reset(bytes.NewReader(stored)); err != nil {

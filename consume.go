@@ -75,7 +75,7 @@ type workers struct {
 
 	fetchCtx, handlerCtx context.Context
 	stop                 context.CancelCauseFunc
-	turn                 chan struct{} // Only its holder waits for news, so that news does not wake all.
+	turn                 chan struct{} // a lock: one worker at a time waits for messages, so that a new one does not wake all
 	group                sync.WaitGroup
 }
 
@@ -90,7 +90,7 @@ func (w *workers) work(ctx context.Context) error {
 	w.fetchCtx, w.stop = context.WithCancelCause(ctx)
 	defer w.stop(nil)
 
-	// A worker counts from before it can get a lease, so that Shutdown cannot miss its handler.
+	// Workers are counted before they can get a lease, so that Shutdown cannot miss a handler.
 	c.leaser.AddHandlers(c.opts.Concurrency)
 	for range c.opts.Concurrency {
 		w.group.Go(w.run)
@@ -120,8 +120,8 @@ func (w *workers) run() {
 	}
 }
 
-// handlerScope is the context that one worker gives its handlers. It lasts from call to
-// call until it is cancelled, since work that a handler has started may outlive it.
+// handlerScope is the context that one worker gives its handlers. It is reused until it is cancelled,
+// and is not cancelled when a handler returns, since work that the handler started may go on.
 type handlerScope struct {
 	ctx    context.Context
 	cancel context.CancelCauseFunc
@@ -135,13 +135,13 @@ func newHandlerScope(parent context.Context) (s handlerScope) {
 // handlerCall is one call of a handler.
 type handlerCall struct {
 	handlerScope
-	over atomic.Bool
+	returned atomic.Bool
 }
 
-// interrupt cancels the handler, unless it has returned. It runs under the engine's mutex,
-// which the worker takes between setting over and looking at its scope again.
+// interrupt cancels the handler, unless it has returned. It runs under the Leaser's mutex, which the
+// worker takes between setting returned and checking its scope, so a late interrupt never hits the next call.
 func (c *handlerCall) interrupt(cause error) {
-	if !c.over.Load() {
+	if !c.returned.Load() {
 		c.cancel(cause)
 	}
 }
@@ -149,9 +149,9 @@ func (c *handlerCall) interrupt(cause error) {
 // isCancelled reports whether the broker has told the handler to stop. c may be nil.
 func (c *handlerCall) isCancelled() bool { return c != nil && c.ctx.Err() != nil }
 
-// handleNext waits for a batch, which it builds in an empty slice, and handles what is left of it.
+// handleNext gathers a batch into an empty slice, and runs the handler on the deliveries that are still leased.
 func (w *workers) handleNext(empty []*Delivery, scope *handlerScope) ([]*Delivery, error) {
-	batch, err := w.fillInTurn(empty)
+	batch, err := w.gatherInTurn(empty)
 	if err != nil {
 		return nil, err
 	}
@@ -159,7 +159,7 @@ func (w *workers) handleNext(empty []*Delivery, scope *handlerScope) ([]*Deliver
 		*scope = newHandlerScope(w.handlerCtx)
 	}
 	call := &handlerCall{handlerScope: *scope}
-	defer call.over.Store(true)
+	defer call.returned.Store(true)
 	batch, err = w.consumer.handOut(w.fetchCtx, batch, call)
 	switch {
 	case len(batch) == 0:
@@ -171,14 +171,14 @@ func (w *workers) handleNext(empty []*Delivery, scope *handlerScope) ([]*Deliver
 	return batch, err
 }
 
-func (w *workers) fillInTurn(empty []*Delivery) ([]*Delivery, error) {
+func (w *workers) gatherInTurn(empty []*Delivery) ([]*Delivery, error) {
 	w.turn <- struct{}{}
 	defer func() { <-w.turn }()
-	return w.consumer.fill(w.fetchCtx, empty, w.batchSize)
+	return w.consumer.gather(w.fetchCtx, empty, w.batchSize)
 }
 
-// call runs the Before hooks and the handler.
-func (w *workers) call(ctx context.Context, batch []*Delivery) error {
+// runHandler runs the Before hooks and the handler.
+func (w *workers) runHandler(ctx context.Context, batch []*Delivery) error {
 	for _, d := range batch {
 		d.begin(ctx)
 	}
@@ -186,12 +186,12 @@ func (w *workers) call(ctx context.Context, batch []*Delivery) error {
 }
 
 func (w *workers) handle(ctx context.Context, batch []*Delivery) {
-	w.consumer.conn.guard.Run("handler", func() error { return w.call(ctx, batch) }, func(err error, _ bool) {
+	w.consumer.conn.guard.Run("handler", func() error { return w.runHandler(ctx, batch) }, func(err error, _ bool) {
 		answerAll(batch, verdict{err: err})
 	})
 }
 
-// handleWithTimeout runs the handler on a goroutine that it can leave behind.
+// handleWithTimeout runs the handler on another goroutine, so that the worker can go on if it never returns.
 func (w *workers) handleWithTimeout(ctx context.Context, batch []*Delivery) {
 	const shortestGrace, longestGrace = 100 * time.Millisecond, time.Second
 	timeout := w.consumer.opts.Timeout
@@ -204,7 +204,7 @@ func (w *workers) handleWithTimeout(ctx context.Context, batch []*Delivery) {
 	limit := time.NewTimer(max(timeout+grace, timeout)) // The sum may overflow.
 	defer limit.Stop()
 	result := make(chan verdict, 1)
-	go w.consumer.conn.guard.Run("handler", func() error { return w.call(ctx, batch) }, func(err error, _ bool) {
+	go w.consumer.conn.guard.Run("handler", func() error { return w.runHandler(ctx, batch) }, func(err error, _ bool) {
 		v := verdict{err: err}
 		if errors.Is(ctx.Err(), context.DeadlineExceeded) {
 			v.timedOut = timedOut()

@@ -25,8 +25,8 @@ type ConsumerOptions struct {
 	// Topic is the topic to read. It is created on first use.
 	Topic string
 	// Topics are up to 1024 topics to read instead of Topic. Their messages come in the
-	// order in which they were stored, unless there are Weights. The other options hold
-	// for all of them, but Ordered keeps each topic's keys apart.
+	// order in which they were stored, unless there are Weights. The other options apply
+	// to all of them, but Ordered keeps each topic's keys apart.
 	Topics []string
 	// Weights has a number from 0 to 1,000,000 for each of Topics. While several topics
 	// have work, they share the deliveries in that proportion. A topic with 0 is read only
@@ -182,7 +182,7 @@ func (o *ConsumerOptions) fillTopics(ns record.Namespace) error {
 	return nil
 }
 
-// readsOwnDead reports whether a failed message has nowhere further to go.
+// readsOwnDead reports whether the group reads its own dead letters, which cannot become dead letters again.
 func (o *ConsumerOptions) readsOwnDead() bool {
 	return slices.Contains(o.Topics, record.DeadPrefix+o.Group)
 }
@@ -194,7 +194,7 @@ type Consumer struct {
 	conn   *conn
 	leaser engine.Leaser
 	opts   ConsumerOptions
-	topics []string // They are without the namespace.
+	topics []string // opts.Topics without the namespace
 	// unanswered runs the After hooks of deliveries that have ended without an answer.
 	unanswered *guard.Queue[*hookedDelivery]
 	// life ends when the consumer is closed, and handlers' contexts end with it.
@@ -203,7 +203,8 @@ type Consumer struct {
 
 // NewConsumer joins a group, creating the group and its topics on first use. A
 // new group's position is on disk when it returns. It gives ErrInvalid if the
-// group has a live member with another filter or another Ordered.
+// group has a live member with another filter or another Ordered. After an error
+// other than ErrFailed, no group or topic has been created or changed.
 func (b *Broker) NewConsumer(opts ConsumerOptions) (*Consumer, error) {
 	return newConsumer(b.conn, opts)
 }
@@ -294,7 +295,7 @@ func (c *Consumer) Receive(ctx context.Context) (*Delivery, error) {
 func (c *Consumer) ReceiveBatch(ctx context.Context, max int) (batch []*Delivery, err error) {
 	err = validateBatchSize(max)
 	for err == nil && len(batch) == 0 {
-		batch, err = c.fill(ctx, batch, max)
+		batch, err = c.gather(ctx, batch, max)
 		if err == nil {
 			batch, err = c.handOut(ctx, batch, nil)
 		}
@@ -312,9 +313,9 @@ func validateBatchSize(max int) error {
 	return nil
 }
 
-// fill waits for a delivery, and appends it to an empty slice with those that follow within
-// BatchWait. The wait is not the receiver's time, so their leases do not lapse before handOut.
-func (c *Consumer) fill(ctx context.Context, batch []*Delivery, max int) ([]*Delivery, error) {
+// gather waits for a delivery, and appends it to an empty slice with those that follow within
+// BatchWait. Their leases cannot lapse before handOut, so that the wait does not use up AckTimeout.
+func (c *Consumer) gather(ctx context.Context, batch []*Delivery, max int) ([]*Delivery, error) {
 	take := delivery.Take{NoTimeout: true}
 	d, leased, err := c.next(ctx, take)
 	if err != nil {
@@ -330,7 +331,7 @@ func (c *Consumer) fill(ctx context.Context, batch []*Delivery, max int) ([]*Del
 			break
 		}
 		take.Others = len(batch)
-		d, leased, _ = c.next(ctx, take) // Whatever ends the batch early is there for the next call to report.
+		d, leased, _ = c.next(ctx, take) // An error ends the batch, and will come again from the next call.
 	}
 	return batch, nil
 }

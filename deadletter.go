@@ -19,7 +19,7 @@ import (
 type DeadLetter struct {
 	Record
 	Attempts  int
-	LastError string // It has the first 512 bytes of the text.
+	LastError string // the first 512 bytes of the text
 }
 
 // DeadLetters yields a group's dead letters, oldest first. They stay until they
@@ -28,7 +28,7 @@ func (b *Broker) DeadLetters(ctx context.Context, group string) iter.Seq2[DeadLe
 	return b.DeadLettersFrom(ctx, group, Earliest)
 }
 
-// DeadLettersFrom is DeadLetters from a position on. A time is that at which a letter died.
+// DeadLettersFrom is DeadLetters from a position on. A position from At goes by when each message became a dead letter.
 func (b *Broker) DeadLettersFrom(ctx context.Context, group string, from Position) iter.Seq2[DeadLetter, error] {
 	return asDeadLetters(b.engine.DeadLetters(ctx, group, from.forEngine()))
 }
@@ -87,12 +87,12 @@ func (b *Broker) DiscardAt(ctx context.Context, group string, logOffsets ...int6
 	return b.removeDeadLetters(ctx, group, b.deadLettersAt(ctx, group, logOffsets), nil, false)
 }
 
-// deadLettersAt yields each letter once and in log order, which a redrive then keeps.
+// deadLettersAt yields each letter once and in log order, so that a redrive keeps their order.
 func (b *Broker) deadLettersAt(ctx context.Context, group string, logOffsets []int64) iter.Seq2[record.Record, error] {
 	return b.engine.DeadLettersAt(ctx, group, slices.Compact(slices.Sorted(slices.Values(logOffsets))))
 }
 
-// removeDeadLetters takes letters out, a commit's worth at a time.
+// removeDeadLetters redrives or deletes letters, in commits of bounded size.
 func (b *Broker) removeDeadLetters(ctx context.Context, group string, letters iter.Seq2[record.Record, error], pick func(DeadLetter) bool, redrive bool) (total int, err error) {
 	const maxLetters, maxBytes = 512, 1 << 20
 	if b.opts.ReadOnly {
@@ -135,7 +135,7 @@ func (b *Broker) removeDeadLetters(ctx context.Context, group string, letters it
 func whyNotRedrive(group string, letter record.Record, now time.Time) string {
 	switch origin := letter.Property(record.PropOrigin); {
 	case validateTopic(origin) != nil || record.IsRetryTopic(origin) || len(group) > record.MaxConsumerGroup:
-		return "no topic to go back to" // It came through Log.
+		return "no topic to go back to" // The letter was written through Log.
 	case letter.Expiry() <= now.UnixMilli():
 		return "past its ExpireAt"
 	}

@@ -27,7 +27,7 @@ type Delivery struct {
 	call   *handlerCall // nil unless a handler gets the delivery
 }
 
-// leaseWatcher is a Delivery in the role of an delivery.Watcher.
+// leaseWatcher is a Delivery in the role of a delivery.Watcher, which keeps LeaseEnded out of the API.
 type leaseWatcher Delivery
 
 // LeaseEnded tells the hooks, and stops a handler whose message has been withdrawn.
@@ -45,7 +45,7 @@ func (w *leaseWatcher) LeaseEnded(end delivery.End) {
 	}
 }
 
-// begin is the last step before user code gets the delivery.
+// begin gives the delivery its context, and runs its Before hooks.
 func (d *Delivery) begin(ctx context.Context) {
 	d.ctx = ctx
 	d.hooked.before(d)
@@ -64,7 +64,7 @@ func (d *Delivery) Context() context.Context {
 var errNoConsumer = errs.New(ErrInvalid, "the Delivery did not come from a Consumer")
 
 // Ack finishes the message for this group. It does not wait for the disk: the
-// ack rides the next commit, which starts within 100 ms. See [Broker.Flush].
+// ack is stored by the next commit, which starts within 100 ms. See [Broker.Flush].
 //
 // If DropOldest or MaxAge has taken the message meanwhile, any answer succeeds
 // and changes nothing.
@@ -103,7 +103,7 @@ type verdict struct {
 	timedOut error
 }
 
-// fail is Nack.
+// fail ends the attempt with an error, for Nack or for a handler.
 func (d *Delivery) fail(v verdict) (err error) {
 	// The error's methods are user code, and panic on a typed nil.
 	var failure delivery.Failure
@@ -128,7 +128,7 @@ func (d *Delivery) fail(v verdict) (err error) {
 	return err
 }
 
-// failAs gives hooks the outcome retried if the failure spends an attempt that is not the last.
+// failAs ends the lease and tells the hooks. retried is their Outcome if an attempt is spent and another follows.
 func (d *Delivery) failAs(failure delivery.Failure, cause error, retried Outcome) error {
 	givenUp, err := d.c.leaser.Fail(&d.lease, failure)
 	switch {
@@ -216,7 +216,7 @@ func Snooze(d time.Duration) error { return &steeredError{nil, delivery.Snooze, 
 // return a plain error for a failure that may be the message's own.
 func Outage(err error) error { return &steeredError{err, delivery.Outage, 0} }
 
-// failureOf lets the outermost mark decide.
+// failureOf says what is to follow an error. Of several steeredErrors in its chain, the outermost counts.
 func (c *Consumer) failureOf(cause error) delivery.Failure {
 	if cause == nil {
 		return delivery.Failure{}

@@ -7,13 +7,13 @@
 //
 // A [Message] goes to a topic, which is created on first use. A send that reports
 // success is on disk, and one that reports an error has stored and deleted nothing.
-// The exception is [ErrFailed], after which the outcome is unknown until the store
-// is reopened. Concurrent sends share one sync.
+// Nor has a change to topics or groups that reports an error. The exception is [ErrFailed],
+// after which the outcome is unknown until the store is reopened. Concurrent sends share one sync.
 //
 // # Receiving
 //
 // Each group gets every message of its topic at least once, and the group's
-// consumers share them. A consumer holds a message under a lease until it answers.
+// consumers share them. A consumer has a lease on a message until it answers.
 // An ack finishes the message for that group. A failure spends an attempt: the
 // message comes back after a backoff, and becomes a dead letter when no attempt is
 // left. A stuck message holds back only its own UniqueKey and, in an Ordered group, its OrderKey.
@@ -53,14 +53,19 @@
 //   - Log: all records, one after another. A log offset is a record's byte position in it.
 //   - Queue: a part of a topic, in which records are numbered by their queue offset.
 //     Queues matter only to RocketMQ's clients.
-//   - Group: a named reader of topics, whose position is stored.
+//   - Group: consumers that share a name, a stored position, and so the messages.
 //   - Lease: the right to answer one delivery. It lapses after AckTimeout.
+//   - Answer: an ack, a nack or a release, any of which ends a lease.
 //   - Attempt: one delivery that was not released, snoozed or lost to an outage.
 //   - Pending: begun by a group and not finished.
 //   - Dead letter: a message that a group gave up on, kept in the topic %DLQ%group.
 //   - Delay: a message that is scheduled: it waits for its time before it enters its topic.
+//   - Fire: what a delay does when its time comes and it enters its topic.
+//   - Tick: one time in the Schedule of a periodic message.
 //   - Half: a message that waits for the outcome of its transaction.
 //   - History: messages that every group has finished and that have not yet expired.
+//   - Room: space for stored data, under MaxBytes and on the disk.
+//   - Writer: the part of the broker that makes commits, one at a time.
 //   - Commit: one durable write, shared by all that was waiting for the disk.
 //   - Journal: the part of the file that takes small commits, with one sync each.
 //   - Fold: the commit that moves the journal's contents to their lasting places.

@@ -30,13 +30,13 @@ type SendHook struct {
 type hookedSend struct {
 	ctx     context.Context
 	message Message
-	hooks   []SendHook // These are the ones that Before has reached.
+	hooks   []SendHook // those that have been reached, and so get After
 }
 
 // halfKey marks the context of a half message's hooks.
 type halfKey struct{}
 
-// newHookedSend copies a message for its hooks. They may share the body of one whose sender waits.
+// newHookedSend copies a message for its hooks. Body is copied only if After runs when the call has returned.
 func newHookedSend(ctx context.Context, m Message, mode sendMode) *hookedSend {
 	m.Keys, m.Properties = slices.Clone(m.Keys), maps.Clone(m.Properties)
 	if m.Properties == nil {
@@ -123,11 +123,11 @@ const (
 	// OutcomeAcked follows Ack, a stored AckTx, or a handler's nil. It has no error.
 	OutcomeAcked Outcome = "acked"
 	// OutcomeFailed has spent an attempt, and a retry follows. The error is Nack's or the handler's.
-	// A failure of a whole batch that would have been the message's last spends none.
+	// If a whole batch fails on a message's last attempt, that attempt is not spent.
 	OutcomeFailed Outcome = "failed"
 	// OutcomeTimedOut is OutcomeFailed by AckTimeout or Timeout. The error wraps context.DeadlineExceeded.
 	OutcomeTimedOut Outcome = "timed_out"
-	// OutcomeDeadLettered replaces either of those two when the message is given up, and has
+	// OutcomeDeadLettered replaces OutcomeFailed or OutcomeTimedOut when the message is given up, and has
 	// its error. It also ends a delivery whose message [Broker.Abandon] gives up.
 	OutcomeDeadLettered Outcome = "dead_lettered"
 	// OutcomeSnoozed follows a [Snooze] or the broker's own ErrFull, which is then the error.
@@ -153,9 +153,9 @@ var (
 // hookedDelivery carries one delivery from its Before hooks to its After hooks. It is nil if there are none.
 type hookedDelivery struct {
 	consumer *Consumer
-	hooks    []DeliveryHook // These are the ones that Before has reached.
+	hooks    []DeliveryHook // those that have been reached, and so get After
 
-	// These two are for a test's observer. The record is let go after Before.
+	// stored and observed serve a testhook.Observer. stored is nil after Before.
 	stored   record.Record
 	observed func(testhook.Answer, error)
 
@@ -163,10 +163,10 @@ type hookedDelivery struct {
 	delivery Delivery
 	outcome  Outcome
 	err      error
-	answer   bool // The outcome is the receiver's answer.
+	byAnswer bool // the receiver's answer ended the lease
 
 	ended atomic.Bool
-	// A lease may end while Before runs. Whichever of the two finishes second runs After.
+	// finished counts two events, which come in either order: Before has returned, and the lease has ended. The second runs After.
 	finished atomic.Int32
 }
 
@@ -197,22 +197,22 @@ func (h *hookedDelivery) before(d *Delivery) {
 }
 
 // end notes the first outcome, and reports whether its caller must run After.
-func (h *hookedDelivery) end(outcome Outcome, err error, answer bool) bool {
+func (h *hookedDelivery) end(outcome Outcome, err error, byAnswer bool) bool {
 	if h == nil || h.ended.Swap(true) {
 		return false
 	}
-	h.outcome, h.err, h.answer = outcome, err, answer
+	h.outcome, h.err, h.byAnswer = outcome, err, byAnswer
 	return h.finished.Add(1) == 2
 }
 
-// answered follows an answer that has been accepted.
+// answered runs After for an answer that has been accepted.
 func (h *hookedDelivery) answered(outcome Outcome, err error) {
 	if h.end(outcome, err, true) {
 		h.Call()
 	}
 }
 
-// leaseEnded runs under the engine's mutex, so it leaves After to another goroutine.
+// leaseEnded runs under the Leaser's mutex, so it leaves After to another goroutine.
 func (h *hookedDelivery) leaseEnded(end delivery.End) {
 	if h == nil {
 		return
@@ -261,7 +261,7 @@ func observerHook(observe testhook.Observer, group string) DeliveryHook {
 		},
 		After: func(_ context.Context, d *Delivery, outcome Outcome, err error) {
 			switch {
-			case !d.hooked.answer:
+			case !d.hooked.byAnswer:
 				d.hooked.observed(testhook.Unanswered, nil)
 			case outcome == OutcomeAcked:
 				d.hooked.observed(testhook.Acked, nil)

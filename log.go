@@ -110,14 +110,14 @@ func (l *Log) AppendAsync(ctx context.Context, entries []Entry, done func([]Send
 	return l.b.engine.AppendAsync(ctx, &engine.Request{Drafts: drafts, Listener: &appending{l, drafts, done}})
 }
 
-// appending is a call of AppendAsync on its way to the writer.
+// appending is a call of AppendAsync that waits for its commit.
 type appending struct {
 	log    *Log
 	drafts []engine.Draft
 	done   func([]SendResult, error)
 }
 
-// Ended queues the callback.
+// Ended queues the callback. It runs on the writer.
 func (a *appending) Ended(err error) {
 	switch {
 	case a.done != nil && err == nil:
@@ -184,7 +184,7 @@ func (l *Log) SendBackWith(ctx context.Context, group string, logOffset int64, d
 	if record.IsWaitingTopic(topic) {
 		return errs.New(ErrInvalid, "the record at log offset %d has not been delivered", logOffset)
 	}
-	// What the engine has added to a record is not the caller's to account for.
+	// The engine's own properties may have taken the block past the limit already, which is no reason to refuse.
 	limit := max(maxRawProperties, len(block))
 	for _, name := range slices.Sorted(maps.Keys(properties)) {
 		if name != record.PropOrigin { // It says which of the group's topics the copy belongs to.
@@ -278,8 +278,8 @@ func (l *Log) Offset(groupName, topic string, queue int32) (int64, error) {
 	return l.b.engine.Groups().Offset(groupName, topic, queue)
 }
 
-// Commit sets a group's offset in a queue, forwards or backwards. Like an Ack,
-// it rides the next commit. A negative offset only creates the group on the
+// Commit sets a group's offset in a queue, forwards or backwards. Like an Ack, it does
+// not wait for the disk. A negative offset only creates the group on the
 // topic, so that nothing is deleted before it has been read.
 //
 // A group's offset in its own retry topic is kept with its other topics, and is

@@ -54,15 +54,15 @@ type Message struct {
 // is safe. It keeps its ExpireAt and its UniqueKey.
 type Record struct {
 	Message
-	ID                           string // It is UNIQ_KEY, or else the offset id.
+	ID                           string // UNIQ_KEY, or else the offset id
 	QueueID                      int32
 	QueueOffset, CommitLogOffset int64
 	BornTime, StoreTime          time.Time
 	BornHost, StoreHost          netip.AddrPort
-	SysFlag                      int32 // It is as stored.
+	SysFlag                      int32 // as stored
 	ReconsumeTimes               int32
 	PreparedTransactionOffset    int64
-	System                       map[string]string // It has the reserved properties that have no field above.
+	System                       map[string]string // the reserved properties that have no field above
 
 	// BodyCompressed says that Body does not inflate, and so is as it was stored. No handler gets
 	// such a message: it shows only to hooks, and in DeadLetters, Pending and Scheduled.
@@ -87,9 +87,9 @@ var (
 	Latest = Position{latest: true}
 )
 
-// At is before the first message stored at or after t. One that is dated later than it
-// arrived does not mislead it. Where an import has put old store times behind newer ones, it is
-// at one place where they pass t. A group that starts at a time still to come skips what is stored until then.
+// At is before the first message stored at or after t. A message whose store time is
+// in the future counts as stored when it arrived. If an import has left store times out of order, At is
+// one of the places where they pass t. A group that starts at a future time skips what is stored until then.
 func At(t time.Time) Position { return Position{timed: true, time: t} }
 
 // After is just after a record, even one that is gone, so that a listing can go
@@ -206,7 +206,7 @@ func (r RawRecord) Decode() (Record, error) {
 	return decoded, err
 }
 
-// decodeOrKeepBody is for a listing that must show a message although its body does not inflate.
+// decodeOrKeepBody is Decode for listings, which must show every message: a body that does not inflate stays as stored.
 func (r RawRecord) decodeOrKeepBody() (decoded Record) {
 	if r.decodeInto(&decoded) != nil {
 		r.SysFlag &^= record.FlagCompressed

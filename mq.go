@@ -27,8 +27,8 @@ var (
 	ErrOtherFilter = errs.OtherFilter
 	// ErrTooLarge reports a value over a size limit, or one that even an empty store has no room for.
 	ErrTooLarge = errs.TooLarge
-	// ErrFull reports that MaxBytes or the disk leaves no room. No message or key
-	// was stored, and the call can be repeated once there is room.
+	// ErrFull reports that MaxBytes or the disk leaves no room. The call has changed
+	// nothing, unless it returns a count of what it did, and can be repeated once there is room.
 	ErrFull = errs.Full
 	// ErrLocked reports that another Broker has the file open.
 	ErrLocked = errs.Locked
@@ -53,9 +53,9 @@ type Options struct {
 	// The default is 4, and it can be at most 1024.
 	Queues int
 
-	// Retention is how long a message stays after the last group first gets it. It
-	// also stays until it is acked. The default is 72 hours. With a negative value,
-	// a message stays only until it is acked.
+	// Retention is how long a consumed message is kept, counted from when every group has
+	// had it once. A message that is not acked is kept regardless. The default is
+	// 72 hours. With a negative value, a message is kept only until it is acked.
 	Retention time.Duration
 
 	// MaxBytes limits the file's size, to within a sixteenth and 1 MiB. At the limit,
@@ -211,7 +211,7 @@ func openWhenFree(path string, wait time.Duration, opts engine.Options) (*engine
 // is full is healthy, since consumers can still drain it.
 func (b *Broker) Err() error { return b.engine.Err() }
 
-// Flush returns once every send and ack so far has had its commit. It does not
+// Flush returns once every send and ack so far is on disk or has failed. It does not
 // wait for the callbacks of SendAsync, which get their own sends' errors.
 //
 // If one-way sends have been lost, its error counts them and wraps a cause, such as
@@ -234,7 +234,7 @@ var errShuttingDown = errs.New(ErrClosed, "the deadline of Shutdown is near")
 // it closes the broker then and returns ctx's error.
 //
 // If ctx has a deadline, handlers' contexts are cancelled for the last fifth of the time, or
-// the last 3 seconds if that is less, so that they can save their place, using
+// the last 3 seconds if that is less, so that they can save their progress, using
 // [context.WithoutCancel]. An error that a handler returns after that spends no attempt.
 func (b *Broker) Shutdown(ctx context.Context) error {
 	if deadline, ok := ctx.Deadline(); ok {

@@ -82,8 +82,8 @@ func (p *Producer) SendEvery(ctx context.Context, job Periodic) error {
 	defer stop()
 	defer context.AfterFunc(p.life, stop)()
 	job.Name = record.Namespace(p.opts.Namespace).Wrap(job.Name)
-	t := &ticker{Periodic: job, producer: p, engine: p.conn.broker.engine.Tickers().Open(job.Name)}
-	defer t.engine.Close()
+	t := &ticker{Periodic: job, producer: p, state: p.conn.broker.engine.Tickers().Open(job.Name)}
+	defer t.state.Close()
 	err := t.run(running)
 	switch {
 	case errors.Is(err, errScheduleEnded), ctx.Err() != nil && errors.Is(err, ctx.Err()):
@@ -106,7 +106,7 @@ func TickFrom(ctx context.Context) (tick time.Time, ok bool) {
 const (
 	// A refused tick is tried again after a pause that doubles between these two.
 	firstTickRetry, longestTickRetry = time.Second, 5 * time.Minute
-	// lateTickPatience is the longest that a refused tick holds up one that is due already.
+	// lateTickPatience is how long a refused tick is tried again if the next one is due already.
 	lateTickPatience = 30 * time.Second
 )
 
@@ -116,15 +116,15 @@ var errScheduleEnded = errors.New("the schedule has ended")
 type ticker struct {
 	Periodic
 	producer *Producer
-	engine   *timers.Ticker
+	state    *timers.Ticker // the stored ticks, and the clock to sleep by
 
 	// next is the Schedule's tick after last. It is kept because a Schedule with jitter answers differently each time.
 	last, next time.Time
 }
 
-// save replaces the history, in one commit with a request's drafts.
+// save replaces the stored ticks, in one commit with a request's drafts.
 func (t *ticker) save(ctx context.Context, old, next ticks.History, r *engine.Request) error {
-	r.With = t.engine.Replace(old, next)
+	r.With = t.state.Replace(old, next)
 	return t.producer.conn.appender.Append(ctx, r)
 }
 
@@ -135,7 +135,7 @@ func (t *ticker) run(ctx context.Context) error {
 		err := t.step(ctx)
 		if errors.Is(err, ErrFull) {
 			now := t.now()
-			err = t.engine.Sleep(ctx, now, now.Add(fullRetry))
+			err = t.state.Sleep(ctx, now, now.Add(fullRetry))
 		}
 		if err != nil && !errors.Is(err, timers.ErrTickTaken) {
 			return err
@@ -146,7 +146,7 @@ func (t *ticker) run(ctx context.Context) error {
 
 // step deals with one tick if one is due, and otherwise waits for it.
 func (t *ticker) step(ctx context.Context) error {
-	stored, err := t.engine.History()
+	stored, err := t.state.History()
 	if err != nil {
 		return err
 	}
@@ -161,18 +161,18 @@ func (t *ticker) step(ctx context.Context) error {
 				return err
 			}
 		}
-		return t.engine.Sleep(ctx, now, t.next)
+		return t.state.Sleep(ctx, now, t.next)
 	}
 	tick := t.next
 	if !t.CatchUp {
 		tick = ticks.Latest(t.Schedule.Next, tick, now)
 	}
-	t.lookPast(tick)
+	t.setLast(tick)
 	done := place.Done(ticks.Nanos(tick)).Expect(t.due()).History
 	return t.sendOrSkip(ctx, tick, func(r *engine.Request) error { return t.save(ctx, stored, done, r) })
 }
 
-// plan finds the clock's place in a history, and sets next to the tick that follows there.
+// plan finds where now lies among the stored ticks, and sets next to the tick that follows there.
 func (t *ticker) plan(stored ticks.History, now time.Time) (ticks.Place, error) {
 	if ticks.Nanos(now) == ticks.Never {
 		return ticks.Place{}, errs.New(ErrInvalid, "the clock shows %v, and no tick after April 2262 can be stored", now)
@@ -180,11 +180,11 @@ func (t *ticker) plan(stored ticks.History, now time.Time) (ticks.Place, error) 
 	place := stored.Find(ticks.Nanos(now))
 	run := place.Run()
 	if last := time.Unix(0, run.Last); !last.Equal(t.last) {
-		t.lookPast(last)
-		// Nothing was missed before the tick that was expected. An earlier one is from a changed Schedule.
+		t.setLast(last)
+		// run.Due is the tick that was to come next. Any before it come from a changed Schedule, and were not missed.
 		if unmissed := min(ticks.Nanos(now), run.Due-1); unmissed > run.Last && t.due() <= unmissed {
 			place = place.Extend(unmissed)
-			t.lookPast(time.Unix(0, unmissed))
+			t.setLast(time.Unix(0, unmissed))
 		}
 	}
 	switch {
@@ -198,9 +198,10 @@ func (t *ticker) plan(stored ticks.History, now time.Time) (ticks.Place, error) 
 	return place.Expect(t.due()), nil
 }
 
-func (t *ticker) lookPast(last time.Time) { t.last, t.next = last, t.Schedule.Next(last.Local()) }
+// setLast also asks the Schedule for next.
+func (t *ticker) setLast(last time.Time) { t.last, t.next = last, t.Schedule.Next(last.Local()) }
 
-// due returns next as it is stored.
+// due returns next in nanoseconds, or ticks.Never.
 func (t *ticker) due() int64 {
 	if t.next.IsZero() {
 		return ticks.Never
@@ -226,7 +227,7 @@ func (t *ticker) sendOrSkip(ctx context.Context, tick time.Time, save func(*engi
 			return save(&engine.Request{})
 		}
 		t.log(slog.LevelWarn, "a periodic message was refused, and will be tried again", tick, err)
-		err = t.engine.Sleep(ctx, now, now.Add(min(pause, left)))
+		err = t.state.Sleep(ctx, now, now.Add(min(pause, left)))
 		if err != nil || t.now().Before(start) { // A clock that is set back needs a new plan.
 			return err
 		}

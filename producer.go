@@ -91,7 +91,7 @@ type SendResult struct {
 	ID                           string
 	QueueID                      int32
 	QueueOffset, CommitLogOffset int64
-	Duplicate                    bool // Its DedupKey or UniqueKey was taken, and the other fields are the first send's.
+	Duplicate                    bool // Nothing was stored, because of its DedupKey or UniqueKey. The other fields are the first send's.
 }
 
 func resultOf(d *engine.Draft) SendResult { return resultWithID(d.Result, d.ID()) }
@@ -100,7 +100,7 @@ func resultWithID(r engine.Result, id string) SendResult {
 	return SendResult{ID: id, QueueID: r.QueueID, QueueOffset: r.QueueOffset, CommitLogOffset: r.LogOffset, Duplicate: r.Duplicate}
 }
 
-// resultOf is for one of this producer's drafts, whose id follows from its offset.
+// resultOf builds the id from the log offset, so that a waiting callback need not keep its draft.
 func (p *Producer) resultOf(r engine.Result) SendResult {
 	if r.Duplicate {
 		return resultWithID(r, r.FirstID)
@@ -178,17 +178,17 @@ func (p *Producer) Close() error {
 	return errors.Join(err, p.conn.oneway.Report(p))
 }
 
-// sending is the messages of one call on their way to the writer.
+// sending is the state of one call that sends, from encoding until its outcome is known.
 type sending struct {
 	request engine.Request
-	encoded []byte        // The drafts' records lie here.
-	hooked  []*hookedSend // It has an entry for each message that has reached the hooks.
+	encoded []byte        // the memory of the drafts' records
+	hooked  []*hookedSend // one for each message that has reached the hooks
 
 	producer *Producer
-	done     func(SendResult, error) // It is for SendAsync.
+	done     func(SendResult, error) // the callback of SendAsync
 }
 
-// sendings spares the collector, on which a send would otherwise spend most of its time.
+// sendings is a pool, because collecting garbage would otherwise take most of the time of a send.
 var sendings sync.Pool
 
 func (p *Producer) newSending() *sending {
@@ -199,7 +199,7 @@ func (p *Producer) newSending() *sending {
 	return s
 }
 
-// recycle is for a sending that the writer has ended. It may run on the writer, so it leaves the clearing to newSending.
+// recycle pools a sending whose request has ended. It may run on the writer, so newSending does the clearing.
 func (s *sending) recycle() {
 	const maxKept = 8 << 20
 	if cap(s.encoded) <= maxKept {
@@ -248,7 +248,7 @@ func (p *Producer) Send(ctx context.Context, m Message) (SendResult, error) {
 func (p *Producer) SendAsync(ctx context.Context, m Message, done func(SendResult, error)) error {
 	s := p.newSending()
 	if cap(s.encoded) > 2*len(m.Body)+1024 || cap(s.request.Drafts) > 1 {
-		s = &sending{producer: p} // The memory of accepted messages is counted by their own sizes.
+		s = &sending{producer: p} // The limit on accepted messages counts their sizes, and would miss a large pooled buffer.
 	}
 	s.done, s.request.Listener = done, s
 	err := p.add(ctx, s, &m, sendMode{born: p.conn.appender.Now()})
@@ -270,7 +270,7 @@ func (p *Producer) SendAsync(ctx context.Context, m Message, done func(SendResul
 // and counted in Stats.OnewayLost.
 func (p *Producer) SendOneway(ctx context.Context, m Message) error { return p.SendAsync(ctx, m, nil) }
 
-// Ended queues the callback of SendAsync.
+// Ended queues the callback of SendAsync, or notes a lost one-way send. It runs on the writer.
 func (s *sending) Ended(err error) {
 	defer s.recycle()
 	p, d := s.producer, &s.request.Drafts[0]
@@ -287,7 +287,7 @@ func (s *sending) Ended(err error) {
 	p.callbacks.Add(outcome)
 }
 
-// sendOutcome is all that a callback of SendAsync holds while it waits.
+// sendOutcome is a callback of SendAsync that waits its turn. It is small, and does not keep the record.
 type sendOutcome struct {
 	producer *Producer
 	hooked   *hookedSend
@@ -304,7 +304,7 @@ func (o sendOutcome) Call() {
 		result = o.producer.resultOf(o.result)
 	}
 	if o.done != nil {
-		defer o.done(result, o.err) // It comes even if a hook panics.
+		defer o.done(result, o.err) // deferred, so that it runs even if a hook panics
 	}
 	o.hooked.after(result, o.err)
 }
@@ -366,9 +366,10 @@ func (p *Producer) addBatch(ctx context.Context, s *sending, ms []Message) error
 	return nil
 }
 
+// sendMode is what differs between the calls that send.
 type sendMode struct {
 	half  bool
-	waits bool // The sender waits for the outcome.
+	waits bool // the call returns only with the outcome, so hooks can share the caller's Body
 	born  time.Time
 }
 

@@ -37,16 +37,16 @@ func (b *Broker) ScheduledAfter(ctx context.Context, topic string, due time.Time
 	}
 }
 
-// Cancel deletes a scheduled message, and frees its UniqueKey and its room. It gives
-// ErrNotFound if there is none, as when it has fired; after nil, it never fires.
+// Cancel deletes a scheduled message, and its UniqueKey can be used again. It gives ErrNotFound if
+// there is none, as when it has entered its topic already. If Cancel returns nil, the message is never delivered.
 //
-// If several scheduled messages share an ID, it names only the latest. Name the others by their [Record.OffsetID].
+// If several scheduled messages share an ID, the ID names only the latest. Name the others by their [Record.OffsetID].
 func (b *Broker) Cancel(ctx context.Context, topic, idOrUniqueKey string) error {
 	return b.engine.Change(ctx, topic, idOrUniqueKey, engine.Due{})
 }
 
 // Reschedule gives a scheduled message another time, and it keeps its ID. With a time
-// that has passed, it fires now. It gives ErrNotFound as Cancel does, and ErrInvalid
+// that has passed, it enters its topic now. It gives ErrNotFound as Cancel does, and ErrInvalid
 // for the zero time or one that is not before the message's ExpireAt.
 func (b *Broker) Reschedule(ctx context.Context, topic, idOrUniqueKey string, at time.Time) error {
 	if at.IsZero() {
@@ -60,7 +60,7 @@ var errNoTime = errs.New(ErrInvalid, "the new time is zero")
 // Cancel is [Broker.Cancel] as part of an Update. It finds what was scheduled before the
 // Update, and takes effect before the Update's sends, which may use the UniqueKey again.
 //
-// Its error may be ignored. If it returns nil and the message then fires before the
+// Its error may be ignored. If it returns nil and the message then enters its topic before the
 // commit, the whole Update fails with ErrNotFound.
 func (tx *Tx) Cancel(topic, idOrUniqueKey string) error {
 	if err := tx.writableFor(tx.b); err != nil {

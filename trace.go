@@ -19,7 +19,7 @@ import (
 // message's id and keys. A nil tracer writes nothing.
 type tracer struct {
 	conn         *conn
-	topic, group string // The group is without its namespace.
+	topic, group string // group has no namespace
 }
 
 const (
@@ -37,7 +37,7 @@ func newTracer(c *conn, on bool, topic, group string) (*tracer, error) {
 	return t, validateSendTopic(t.topic)
 }
 
-// write waits for nothing. It counts and gives up an event that cannot be queued or stored.
+// write never blocks. An event that cannot be queued or stored is dropped, and counted.
 func (t *tracer) write(id string, keys []string, fields ...string) {
 	for i, field := range fields {
 		fields[i] = record.WithoutSeparators(field)

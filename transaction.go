@@ -70,7 +70,7 @@ func (p *Producer) SendInTransaction(ctx context.Context, m Message, local TxFun
 	return result, nil
 }
 
-// ask has user code decide on a stored half. check numbers a call of Check, and is 0 for the local function.
+// ask calls a TxFunc with a stored half. check numbers a call of Check, and is 0 for the local function.
 func (p *Producer) ask(ctx context.Context, decide TxFunc, stored record.Record, check int) (deliver bool, err error) {
 	var half Record
 	if err := decodeStored(stored.Released(), &half); err != nil {
@@ -89,9 +89,9 @@ func (p *Producer) ask(ctx context.Context, decide TxFunc, stored record.Record,
 }
 
 const (
-	// checkPatience is how long one Check holds up the next.
+	// checkPatience is how long a call of Check may run before the next starts beside it.
 	checkPatience = time.Second
-	// fullRetry is how long checks pause when their outcome finds no room.
+	// fullRetry is how long checks and periodic messages pause after ErrFull.
 	fullRetry = time.Second
 )
 
@@ -117,7 +117,7 @@ func (p *Producer) checkHalves(checker *timers.Checker) {
 	}
 }
 
-// awaitOutcome returns nil if none comes in time.
+// awaitOutcome returns what outcome yields, or nil if patience or ctx ends first.
 func awaitOutcome(ctx context.Context, outcome <-chan error, patience time.Duration) error {
 	timer := time.NewTimer(patience)
 	defer timer.Stop()
@@ -146,7 +146,7 @@ func (p *Producer) check(checker *timers.Checker, half timers.DueHalf, outcome c
 			_, err = halves.Resolve(context.Background(), half.Offset, deliver)
 		case p.life.Err() == nil: // A check that Close cut short does not count.
 			err = checker.CountUnknown(context.Background(), half.Offset)
-			if p.opts.MaxChecks == 0 { // Otherwise the half ends up where it can be seen.
+			if p.opts.MaxChecks == 0 { // With MaxChecks, the half ends up in a topic, and needs no warning.
 				p.conn.guard.Log(slog.LevelWarn, "Check has no answer, so a half message stays open",
 					slog.String("group", p.opts.Group), slog.Int64("offset", half.Offset), slog.Any("error", unknown))
 			}

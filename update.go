@@ -14,7 +14,7 @@ type Tx struct {
 	b      *Broker
 	ctx    context.Context
 	engine *engine.Tx
-	stale  error // It fails the Update, even if the function ignores it.
+	stale  error // an error of AckTx, which fails the Update even if the function ignores it
 	sends  []hookedDraft
 	acks   []*Delivery
 }
@@ -111,7 +111,7 @@ func (p *Producer) SendTx(tx *Tx, m Message) error {
 	return nil
 }
 
-// AckTx acks the message as part of an Update, and holds its lease until then.
+// AckTx acks the message as part of an Update, and its lease cannot lapse meanwhile.
 // If it fails, so does the whole Update, even if the error is ignored.
 func (d *Delivery) AckTx(tx *Tx) error {
 	if tx == nil {

@@ -133,7 +133,7 @@ func (m *Message) validate(bodyLimit int) error {
 	return nil
 }
 
-// validateTiming refuses a message that is sent at some time, and could never be delivered as it asks.
+// validateTiming refuses what a half cannot have, and a delay that ends after the message has expired.
 func (m *Message) validateTiming(mode sendMode) error {
 	isDelayed := m.Delay > 0 || !m.DeliverAt.IsZero()
 	switch {
@@ -163,9 +163,9 @@ func (o *Options) validateStored(r record.Record) error {
 		return nil
 	}
 	raw := rawOf(r)
-	raw.Body = bytes.Clone(raw.Body) // The record's buffer is used again.
+	raw.Body = bytes.Clone(raw.Body) // Intercept may keep the body, and r's buffer will be reused.
 	decoded, _ := raw.Decode()
-	decoded.Topic = raw.Topic // Intercept gets this much even if the body does not inflate.
+	decoded.Topic = raw.Topic // Intercept gets the topic even if the body does not inflate.
 	return o.Intercept(decoded)
 }
 
