@@ -142,7 +142,7 @@ func (p *parts) Save(b *commit.Batch) {
 	p.passer.Save(b)
 	p.retention.Save(b, p.groups.Save(b))
 	if b.Purpose == commit.Closing && p.room.Fits(commit.Need{}) {
-		p.log.IndexSoon()
+		tx.MustIndex()
 	}
 	tx.IndexIfDue(p.opts.MaxBytes / 8)
 	p.sweeper.Sweep(b)

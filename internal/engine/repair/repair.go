@@ -42,7 +42,7 @@ func (c *conversion) Run(b *commit.Batch) {
 	if !b.Head.Converting || b.Purpose != commit.Routine && b.Purpose != commit.Reclaiming {
 		return
 	}
-	next, more := c.at.Step(b.Batch, commit.JobRows)
+	next, more := c.at.Step(b.Batch, commit.JobRows, b.Now.Wall.UnixMilli())
 	b.Head.Converting, b.Progress = more, true
 	if !more {
 		b.ForceCommit()

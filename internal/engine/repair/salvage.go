@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"math"
 	"os"
 	"slices"
 	"strconv"
@@ -75,7 +76,7 @@ func (s *salvager) rebuild() error {
 	}
 	for at, more := (store.Conversion{}), true; more && err == nil; {
 		err = s.commit(func(tx *topics.Tx) {
-			at, more = at.Step(tx.Batch.Batch, 1<<16)
+			at, more = at.Step(tx.Batch.Batch, 1<<16, math.MinInt64) // A lost message is in no index, so it must not expire.
 			tx.Head.Converting = more
 		})
 	}

@@ -18,7 +18,8 @@ const (
 type Conversion struct{ from []byte }
 
 // Step converts at most limit rows, and returns where to go on. more is false at the end.
-func (c Conversion) Step(b *Batch, limit int) (next Conversion, more bool) {
+// An expiry that is due by the wall time now stays even without its record, because firing counts the message.
+func (c Conversion) Step(b *Batch, limit int, now int64) (next Conversion, more bool) {
 	seen := 0
 	for _, prefix := range [][]byte{stateKey(kindDue, Expiries), {oldDedupExpiry}, {kindFired}, {kindName}, {oldExpiry}} {
 		from := prefix
@@ -33,7 +34,7 @@ func (c Conversion) Step(b *Batch, limit int) (next Conversion, more bool) {
 				return Conversion{key}, true
 			}
 			seen++
-			if !convertRow(b, key, payload) {
+			if !convertRow(b, key, payload, now) {
 				b.delete(tableState, key)
 			}
 		}
@@ -42,10 +43,10 @@ func (c Conversion) Step(b *Batch, limit int) (next Conversion, more bool) {
 }
 
 // convertRow reports whether the row itself stays.
-func convertRow(b *Batch, key []byte, f fields) (stays bool) {
+func convertRow(b *Batch, key []byte, f fields, now int64) (stays bool) {
 	switch key[0] {
 	case kindDue:
-		return b.Record(stateNumber(key, 2)) != nil
+		return stateNumber(key, 1) <= now || b.Record(stateNumber(key, 2)) != nil
 	case kindName:
 		r := b.Record(parseNamed(f).LogOffset)
 		return r != nil && (!record.IsWaitingTopic(string(r.Topic())) || b.Contains(Waits, r.LogOffset()))
@@ -63,7 +64,7 @@ func convertRow(b *Batch, key []byte, f fields) (stays bool) {
 			b.PutTimer(first.timer(topicID, digest))
 		}
 	case oldExpiry:
-		if t := ExpiryTimer(stateNumber(key, 0), f.int(), f.int(), f.bool()); b.Record(t.Offset) != nil {
+		if t := ExpiryTimer(stateNumber(key, 0), f.int(), f.int(), f.bool()); t.At <= now || b.Record(t.Offset) != nil {
 			b.PutTimer(t)
 		}
 	}

@@ -70,7 +70,6 @@ type Log struct {
 	uncounted   Set // those with CountedTo below Floor
 	unswept     Set // those with Swept below Floor, and deleted ones that are still stored
 	deletions   int
-	mustIndex   bool
 	keysAdded   int // the key entries since MergeKeys last ran
 	mergeCredit int // how many entries writes have paid for merging
 }
@@ -204,9 +203,6 @@ func (l *Log) Unswept() Set { return l.unswept }
 // Uncounted returns the topics for which Tx.CountHeld has work.
 func (l *Log) Uncounted() Set { return l.uncounted }
 
-// IndexSoon has the next commit write the index entries that wait in memory.
-func (l *Log) IndexSoon() { l.mustIndex = true }
-
 // Hold has a subscription's rows keep the records of the topic with a name, now or later.
 func (l *Log) Hold(name string, h Holder) {
 	l.mu.Lock()
@@ -237,6 +233,13 @@ func (l *Log) SetAside(offset int64) error {
 		l.queue.CommitWithin(commit.SaveDelay)
 	}
 	return fmt.Errorf("%w at log offset %d", ErrDamagedRecord, offset)
+}
+
+func (l *Log) isSetAside(offset int64) bool {
+	l.mu.RLock()
+	defer l.mu.RUnlock()
+	_, known := l.damaged[offset]
+	return known
 }
 
 // takeDamage returns the damaged records that have yet to be stored.

@@ -35,7 +35,11 @@ func (tx *Tx) repeated(t *Topic, d *Draft) (Result, bool) {
 	return Result{}, false
 }
 
+// stillWaits is false for a damaged message, which will never run and so cannot stand for a repeat.
 func (tx *Tx) stillWaits(t *Topic, m store.Named) bool {
+	if tx.log.isSetAside(m.LogOffset) {
+		return false
+	}
 	return tx.Contains(store.Waits, m.LogOffset) || tx.log.groups.Await(tx.Batch, t, m, tx.IsIn(t, m.LogOffset))
 }
 
@@ -100,6 +104,7 @@ func MayHaveRows(s *store.Snapshot, r record.Record) bool {
 }
 
 // ForgetRecord deletes the rows that go with a dead record: its name, its expiry, and the way to it from its delay.
+// An expiry that is due is left to fire, since a member may have ended the message, and only firing has the topic count it.
 func (tx *Tx) ForgetRecord(r record.Record) {
 	indexed, offset := record.IndexedIn(r.Properties()), r.LogOffset()
 	if t := tx.log.byName[string(r.Topic())]; t != nil && len(indexed.UniqueKey) > 0 {
@@ -107,7 +112,7 @@ func (tx *Tx) ForgetRecord(r record.Record) {
 	}
 	if at := record.Expiry(indexed.ExpireAt); at != clock.Never {
 		for _, at := range [...]int64{at, clock.Never} {
-			if timer, ok := tx.TimerAt(store.Expiries, at, offset); ok {
+			if timer, ok := tx.TimerAt(store.Expiries, at, offset); ok && at > tx.Now.Wall.UnixMilli() {
 				tx.DeleteTimer(timer)
 			}
 		}

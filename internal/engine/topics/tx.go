@@ -30,6 +30,7 @@ type Tx struct {
 	created map[string]*Topic
 	damage  []int64
 
+	mustIndex  bool
 	keyEntries int   // how many it has added
 	firstAged  int64 // the wall time at which a maximum age first applies to what it adds
 	datedAhead int64 // a store time that is still to come lies before this log offset, unless that is 0
@@ -172,7 +173,7 @@ func (tx *Tx) Delete(t *Topic) {
 	tx.RaiseFloor(t, NoOffset)
 	tx.edit(t).Deleted = true
 	tx.Head.Orphans = tx.Head.Orphans || tx.State(t).Tally.Delayed > 0 || tx.Head.OpenHalves > 0
-	tx.log.mustIndex = true
+	tx.MustIndex()
 }
 
 // RaiseFloor takes the records before an offset out of a topic. None that this commit adds is among them.
@@ -251,11 +252,14 @@ func (tx *Tx) Growth() (indexBytes, deliveries int64) {
 	return max(tx.head.unindexedBytes()-tx.log.head.unindexedBytes(), 0), deliveries
 }
 
+// MustIndex has IndexIfDue make a checkpoint, however little waits for one.
+func (tx *Tx) MustIndex() { tx.mustIndex = true }
+
 // IndexIfDue makes a checkpoint if enough waits for one. No more than limit bytes of the log may.
 func (tx *Tx) IndexIfDue(limit int64) {
 	switch waiting := tx.Head.End - tx.Head.Indexed; {
 	case tx.Purpose == commit.Opening || waiting == 0:
-	case tx.log.mustIndex, waiting >= min(CheckpointBytes, limit), len(tx.head.keys) >= checkpointKeys,
+	case tx.mustIndex, waiting >= min(CheckpointBytes, limit), len(tx.head.keys) >= checkpointKeys,
 		tx.Purpose == commit.Reclaiming && tx.hasUnindexedGarbage(): // Only what is indexed can be swept.
 		tx.Checkpoint()
 	}
@@ -323,7 +327,6 @@ func (l *Log) Publish(b *commit.Batch, stored bool) {
 	tx.head.Head = tx.Head
 	l.keysAdded += tx.keyEntries
 	l.head, l.used = tx.head, l.store.Used()
-	l.mustIndex = l.mustIndex && l.head.Indexed != l.head.End
 	for name, t := range tx.created {
 		l.byName[name], l.byID[t.id] = t, t
 	}
