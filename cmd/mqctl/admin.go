@@ -105,7 +105,7 @@ func seekCommand(a *app) *cobra.Command {
 		Use:   "seek FILE GROUP TOPIC POSITION",
 		Short: "Move a group, to replay or to skip",
 		Long: `Move a group within a topic. What lies before POSITION counts as done, and the
-rest is delivered anew.
+rest is delivered anew. One seek can both replay and skip, so it prints both counts.
 
 POSITION is ` + timetext.PositionHelp + ".",
 		Example: `  mqctl group seek orders.db billing orders earliest
@@ -116,17 +116,34 @@ POSITION is ` + timetext.PositionHelp + ".",
 			return err
 		},
 		RunE: work(func(args []string) error {
-			return a.use(args[0], changing, func(s store) error {
-				if _, err := api.Seek.Call(a.ctx, s.Target, api.Move{OneGroup: api.OneGroup{Group: args[1]}, Topic: args[2], To: to}); err != nil {
-					return err
-				}
-				stats, err := api.GetStats.Call(a.ctx, s.Target, api.None{})
-				if err != nil {
-					return err
-				}
-				stats.Groups = slices.DeleteFunc(stats.Groups, func(g mq.GroupStats) bool { return g.Group != args[1] || g.Topic != args[2] })
-				return a.listGroups(stats)
-			})
+			move := api.Move{OneGroup: api.OneGroup{Group: args[1]}, Topic: args[2], To: to}
+			return a.use(args[0], changing, func(s store) error { return a.seek(s, move) })
 		}),
 	}
+}
+
+// seek moves a group, and prints what that did and how the group then stands.
+func (a *app) seek(s store, move api.Move) error {
+	moved, err := api.Seek.Call(a.ctx, s.Target, move)
+	if err != nil {
+		return err
+	}
+	stats, err := api.GetStats.Call(a.ctx, s.Target, api.None{})
+	if err != nil {
+		return err
+	}
+	stats.Groups = slices.DeleteFunc(stats.Groups, func(g mq.GroupStats) bool { return g.Group != move.Group || g.Topic != move.Topic })
+	result := struct {
+		*mq.GroupStats       // nil if the group has been deleted since
+		Replayed       int64 `json:"replayed"`
+		Skipped        int64 `json:"skipped"`
+	}{Replayed: moved.Replayed, Skipped: moved.Skipped}
+	if len(stats.Groups) > 0 {
+		result.GroupStats = &stats.Groups[0]
+	}
+	err = report(a, result, "moved group %s: %s to replay, %d skipped", move.Group, count(moved.Replayed, "message"), moved.Skipped)
+	if err != nil || a.json {
+		return err
+	}
+	return a.listGroups(stats)
 }

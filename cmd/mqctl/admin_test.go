@@ -246,3 +246,21 @@ func TestCommandsSeeWhatIsOnlyInTheJournal(t *testing.T) {
 		assert.Equal(t, want, bodiesIn(t, result))
 	}
 }
+
+func TestSeekStatesWhatItReplaysAndWhatItSkips(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		path := storeOf(t, "retrying")
+		time.Sleep(time.Hour)
+		piping("a\nb").succeed(t, "send", path, "t")
+		withBroker(t, path, func(b *mq.Broker) {
+			c, err := b.NewConsumer(mq.ConsumerOptions{Group: "g", Topic: "t"})
+			require.NoError(t, err)
+			batch, err := c.ReceiveBatch(t.Context(), 3)
+			require.NoError(t, err)
+			require.Len(t, batch, 3)
+			require.NoError(t, errors.Join(batch[0].Nack(mq.Snooze(time.Hour)), batch[1].Ack(), batch[2].Ack()))
+		})
+		assert.Regexp(t, `^moved group g: 2 messages to replay, 1 skipped\nGROUP .*\ng +t +2 +0 `, succeed(t, "group", "seek", path, "g", "t", "30m"))
+		assert.Regexp(t, `^\{"group":"g",.*"ready":0,.*"replayed":0,"skipped":2\}\n$`, succeed(t, "group", "seek", path, "g", "t", "latest", "--json"))
+	})
+}

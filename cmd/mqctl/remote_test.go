@@ -97,7 +97,7 @@ func TestCommandsDoTheSameByEachWayIn(t *testing.T) {
 				{"dlq redrive FILE g ID-A ID-B", 1, `1 dead letter redriven\nmqctl: group "g" has no dead letter "\w+"\n`},
 				{"consume FILE t -g g --json", 0, `\{"id":.*"attempt":1,"body":"b"\}\n`},
 				{"dlq discard FILE g --all", 0, `0 dead letters discarded\n`},
-				{"group seek FILE g t 1h", 0, `GROUP .*\ng +t +3 .*\n`},
+				{"group seek FILE g t 1h", 0, `moved group g: 3 messages to replay, 0 skipped\nGROUP .*\ng +t +3 .*\n`},
 				{"send FILE t d --delay 1h --unique-key D --expire 7d", 0, `sent \w+\n`},
 				{"send FILE t e --unique-key D", 0, `not sent: a duplicate of \w+\n`},
 				{"send FILE t f --at 2130-01-02 --unique-key F", 0, `sent \w+\n`},
