@@ -84,6 +84,7 @@ func (p *Producer) SendEvery(ctx context.Context, job Periodic) error {
 	job.Name = record.Namespace(p.opts.Namespace).Wrap(job.Name)
 	t := &ticker{Periodic: job, producer: p, state: p.conn.broker.engine.Tickers().Open(job.Name)}
 	defer t.state.Close()
+	t.started = t.now()
 	err := t.run(running)
 	switch {
 	case errors.Is(err, errScheduleEnded), ctx.Err() != nil && errors.Is(err, ctx.Err()):
@@ -117,6 +118,7 @@ type ticker struct {
 	Periodic
 	producer *Producer
 	state    *timers.Ticker // the stored ticks, and the clock to sleep by
+	started  time.Time
 
 	// next is the Schedule's tick after last. It is kept because a Schedule with jitter answers differently each time.
 	last, next time.Time
@@ -181,8 +183,9 @@ func (t *ticker) plan(stored ticks.History, now time.Time) (ticks.Place, error) 
 	run := place.Run()
 	if last := time.Unix(0, run.Last); !last.Equal(t.last) {
 		t.setLast(last)
-		// run.Due is the tick that was to come next. Any before it come from a changed Schedule, and were not missed.
-		if unmissed := min(ticks.Nanos(now), run.Due-1); unmissed > run.Last && t.due() <= unmissed {
+		// run.Due is the tick that was to come next. Any before it come from a changed Schedule, and were not missed,
+		// unless they have come during this call: then run.Due is that of another call with this Name.
+		if unmissed := min(ticks.Nanos(now), ticks.Nanos(t.started), run.Due-1); unmissed > run.Last && t.due() <= unmissed {
 			place = place.Extend(unmissed)
 			t.setLast(time.Unix(0, unmissed))
 		}

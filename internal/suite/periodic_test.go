@@ -320,3 +320,14 @@ func TestAScheduleWithJitterLosesNoTick(t *testing.T) {
 		assert.Len(t, r.bodies("t"), 100)
 	})
 }
+
+func TestTwoSchedulesThatShareANameDoNotSilenceEachOther(t *testing.T) {
+	inBubble(t, mq.Options{}, func(t *testing.T, r *rig) {
+		start := time.Now()
+		stopOne := tickSender(r, start, mq.Periodic{Schedule: mq.Daily(1, 0, time.UTC)})
+		stopOther := tickSender(r, start, mq.Periodic{Schedule: mq.Daily(2, 0, time.UTC)})
+		time.Sleep(48 * time.Hour)
+		require.NoError(t, errors.Join(stopOne(), stopOther()))
+		assert.Equal(t, []string{"1h0m0s", "2h0m0s", "25h0m0s", "26h0m0s"}, r.bodies("t"))
+	})
+}
