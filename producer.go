@@ -41,7 +41,8 @@ type ProducerOptions struct {
 	Hooks []SendHook
 
 	// Check resolves this Group's open half messages, one at a time. If a call takes
-	// more than a second, the next half is checked beside it.
+	// more than a second, the next half is checked beside it. The context of a half's first
+	// check ends after a minute, and each further check gets a minute more.
 	Check TxFunc
 	// CheckInterval is the time from storing a half to its first check. Each check
 	// without an answer makes the next wait that much longer, until it is an hour.

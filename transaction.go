@@ -91,6 +91,8 @@ func (p *Producer) ask(ctx context.Context, decide TxFunc, stored record.Record,
 const (
 	// checkPatience is how long a call of Check may run before the next starts beside it.
 	checkPatience = time.Second
+	// checkTimeout is how long a half's first Check may take. Each further one gets that much more.
+	checkTimeout = time.Minute
 	// fullRetry is how long checks and periodic messages pause after ErrFull.
 	fullRetry = time.Second
 )
@@ -135,7 +137,9 @@ func (p *Producer) check(checker *timers.Checker, half timers.DueHalf, outcome c
 	var deliver bool
 	p.conn.guard.Run("Check", func() (err error) {
 		if half.Record != nil { // Resolving a damaged half sets it aside.
-			deliver, err = p.ask(p.life, p.opts.Check, half.Record, half.Check)
+			ctx, cancel := context.WithTimeout(p.life, time.Duration(half.Check)*checkTimeout)
+			defer cancel()
+			deliver, err = p.ask(ctx, p.opts.Check, half.Record, half.Check)
 		}
 		return err
 	}, func(unknown error, _ bool) {

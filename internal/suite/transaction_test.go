@@ -205,3 +205,26 @@ func TestATransactionNeedsAGroupAFunctionAndNoDelay(t *testing.T) {
 	}
 	assert.Zero(t, r.stats().Halves)
 }
+
+func TestACheckThatHangsIsCalledAgainWithMoreTime(t *testing.T) {
+	for _, needs := range []time.Duration{time.Second, 5 * time.Minute} {
+		inBubble(t, mq.Options{}, func(t *testing.T, r *rig) {
+			r.leaveHalf(textMessage("a"))
+			var calls atomic.Int64
+			r.producer(mq.ProducerOptions{Group: "p", Check: func(ctx context.Context, _ mq.Record) (bool, error) {
+				var answer <-chan time.Time
+				if calls.Add(1) > 1 { // The first call has met a dead connection.
+					answer = time.After(needs)
+				}
+				select {
+				case <-answer:
+					return true, nil
+				case <-ctx.Done():
+					return false, ctx.Err()
+				}
+			}})
+			time.Sleep(time.Hour)
+			assert.Equal(t, []string{"a"}, r.bodies("t"))
+		})
+	}
+}
