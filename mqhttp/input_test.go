@@ -118,3 +118,29 @@ func TestARefusalTakesMemoryInProportionToTheRequest(t *testing.T) {
 		assert.LessOrEqual(t, int(after.TotalAlloc-before.TotalAlloc)/len(test.body), 20, "%.70s", test.body)
 	}
 }
+
+func TestARequestHasALimitOnAllItsKeysAndProperties(t *testing.T) {
+	r := newRig(t)
+	message := `{"body":"x","properties":{"p":1},"keys":"` + strings.Repeat("k ", 9_999) + `"}`
+	full := strings.Repeat(message+",", 19) + message
+	refusal := r.expect(http.StatusRequestEntityTooLarge, "POST topics/t/messages", `{"messages":[`+full+`,{"body":"x","keys":"k"}]}`)
+	assert.Contains(t, refusal.text("error"), "200000 keys and properties")
+	r.post("topics/t/messages", `{"messages":[%s]}`, full)
+	assert.Len(t, r.messagesIn("t"), 20)
+}
+
+func TestAnAnswerRepeatsOnlyTheStartOfALongName(t *testing.T) {
+	r := newRig(t)
+	r.send("t", "a")
+	r.post("groups/g/receive", `{"topic":"t"}`)
+	long := strings.Repeat("<", 1<<20) // JSON writes each in six bytes.
+	for target, body := range map[string]string{
+		"groups/g/redrive": `{"ids":["` + long + `"]}`,
+		"groups/g/discard": `{"refs":["` + long + `"]}`,
+		"answers":          `{"answers":[{"action":"ack","receipt":"` + long + `"}]}`,
+	} {
+		response := r.request("POST "+target, body)
+		assert.Equal(t, http.StatusOK, response.Code, target)
+		assert.Less(t, response.Body.Len(), 2000, target)
+	}
+}

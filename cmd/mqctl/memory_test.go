@@ -41,12 +41,15 @@ func TestARequestOfManyKeysIsRefusedWithinAMemoryLimit(t *testing.T) {
 	line, err := bufio.NewReader(stdout).ReadString('\n')
 	require.NoError(t, err)
 	address := regexp.MustCompile(`http://\S+`).FindString(line) + "api/topics/t/messages"
-	request, err := http.NewRequestWithContext(t.Context(), http.MethodPost, address, strings.NewReader(`{"messages":[`+withKeys(30<<20)+`]}`))
-	require.NoError(t, err)
-	response, err := http.DefaultClient.Do(request)
-	require.NoError(t, err)
-	require.NoError(t, response.Body.Close())
-	assert.Equal(t, http.StatusRequestEntityTooLarge, response.StatusCode)
+	eachWithinItsLimit := strings.Repeat(withKeys(30_000)+",", 999) + withKeys(30_000)
+	for _, messages := range []string{withKeys(30 << 20), eachWithinItsLimit} {
+		request, err := http.NewRequestWithContext(t.Context(), http.MethodPost, address, strings.NewReader(`{"messages":[`+messages+`]}`))
+		require.NoError(t, err)
+		response, err := http.DefaultClient.Do(request)
+		require.NoError(t, err)
+		require.NoError(t, response.Body.Close())
+		assert.Equal(t, http.StatusRequestEntityTooLarge, response.StatusCode)
+	}
 	require.NoError(t, cmd.Process.Signal(os.Interrupt))
 	assert.NoError(t, cmd.Wait())
 }

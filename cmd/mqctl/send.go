@@ -208,7 +208,7 @@ func (s *sender) stoppedAt(number int64, cause error) error {
 // sendBatch sends l and the lines that follow it soon. It returns the last of
 // them, or the first that was not sent, with the cause.
 func (s *sender) sendBatch(l line, incoming <-chan line) line {
-	const overhead = 256 // A message takes about this much besides its line.
+	const perMessage, perLabel = 256, 128 // A message, and each of its keys and properties, takes about this much besides the line.
 	var messages []mq.Message
 	var numbers []int64
 	for size, due, more := 0, time.After(batchTime), true; more; {
@@ -218,7 +218,7 @@ func (s *sender) sendBatch(l line, incoming <-chan line) line {
 			break
 		}
 		messages, numbers = append(messages, m), append(numbers, l.number)
-		size += overhead + len(l.text)
+		size += len(l.text) + perMessage + perLabel*(len(m.Keys)+len(m.Properties))
 		if size >= batchBytes || s.to.Remote != nil && len(messages) == api.MaxItems {
 			break
 		}

@@ -82,7 +82,7 @@ func findLetters(names []string, find func(string) ([]int64, error)) (offsets []
 		if err != nil {
 			return nil, nil, err
 		} else if len(found) == 0 {
-			missing = append(missing, name)
+			missing = append(missing, echoed(name))
 		}
 		offsets = append(offsets, found...)
 	}

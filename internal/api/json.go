@@ -80,6 +80,9 @@ func typeName(t reflect.Type) string {
 	}
 }
 
+// echoed returns as much as an answer repeats of a name that was not found. Escapes can make it six times as long.
+func echoed(name string) string { return fmt.Sprintf("%.256s", name) }
+
 // MaxItems limits a page of a list, and each array in a request.
 const MaxItems = 1000
 

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/mq/mq"
+	"github.com/mq/mq/internal/errs"
 	"github.com/mq/mq/internal/record"
 	"github.com/mq/mq/internal/timetext"
 )
@@ -43,13 +44,20 @@ type asListed struct {
 // Outgoing is the messages of one request, without their topic.
 type Outgoing []mq.Message
 
+// maxRequestLabels limits the keys and properties of all of a request's messages. One can
+// be written in two bytes, and takes over a hundred until it is stored.
+const maxRequestLabels = 200_000
+
 // UnmarshalJSON implements [json.Unmarshaler].
 func (o *Outgoing) UnmarshalJSON(data []byte) (err error) {
-	index := -1
+	index, labelCount := -1, 0
 	*o, err = decodeArray(data, func(object []byte) (mq.Message, error) {
 		index++
 		m, err := ParseMessage(object, mq.Message{})
-		if err == nil {
+		labelCount += len(m.Keys) + len(m.Properties)
+		if err == nil && labelCount > maxRequestLabels {
+			err = errs.New(errs.TooLarge, "a request may have %d keys and properties in all; send the rest in another", maxRequestLabels)
+		} else if err == nil {
 			return m, nil
 		} else if kindOf(err) == unexpected {
 			err = invalid("%w", err)

@@ -193,7 +193,7 @@ func (s *Service) answer(_ context.Context, in Answers) (Answered, error) {
 		err := s.receipts.answer(reply)
 		// A consumer is closed when its group or topic is deleted, which ends its leases.
 		if errors.Is(err, mq.ErrStale) || errors.Is(err, mq.ErrClosed) {
-			result.Stale = append(result.Stale, reply.Receipt)
+			result.Stale = append(result.Stale, echoed(reply.Receipt))
 		} else if err != nil {
 			return Answered{}, errorAt(i, err)
 		}
