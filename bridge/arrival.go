@@ -38,7 +38,7 @@ func (r *reader) store(ctx context.Context, arrivals []arrival, place bookmark) 
 		return storeError{fmt.Errorf("bridge: writing the key %q: %w", r.bookmarkKey(), err)}
 	}
 	bad := arrivals[0]
-	err = fmt.Errorf("bridge: storing message %q of topic %q (broker %q, queue %d, offset %d): %w",
+	err = fmt.Errorf("bridge: storing message %.128q of topic %q (broker %q, queue %d, offset %d): %w",
 		bad.entry.Property(record.PropID), r.queue.Topic, r.queue.Broker, r.queue.ID, bad.place.Offset, err)
 	// The letters have the same body, so they go in only if the properties were at fault.
 	if errors.Is(err, mq.ErrTooLarge) && r.commitOnceThereIsRoom(ctx, r.asDeadLetters(bad.entry, err), place) == nil {

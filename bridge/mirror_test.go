@@ -148,6 +148,15 @@ func TestMirrorSetsAsideAMessageWithMorePropertiesThanTheStoreHolds(t *testing.T
 	}
 }
 
+func TestALongIDLeavesRoomToSayWhereADeadLetterCameFrom(t *testing.T) {
+	t.Parallel()
+	broker, local := new(javaBroker).start(t), mqtest.New(t)
+	broker.locked(func() { broker.records = encoded(t, entry("body", "UNIQ_KEY", strings.Repeat("i", 32_000))) })
+	start(t, local, broker.options())
+	broker.awaitOffset(t, "1")
+	assert.Contains(t, deadLetters(t, local, "bridge-a")[0].LastError, `topic "orders" (broker "b", queue 0, offset 0)`)
+}
+
 func TestMirrorTakesOverAGroupsRetries(t *testing.T) {
 	t.Parallel()
 	cluster, servers := newCluster(t)

@@ -82,6 +82,12 @@ func TestConfigHasWhatExportConfigsReads(t *testing.T) {
 	})
 }
 
+func TestAStoreWithoutMaxBytesReportsNoShareOfItsDisk(t *testing.T) {
+	simulate(t, none, func(r *rig) {
+		assert.Contains(r, string(r.dial().ok(28, nil, "").Body), `"commitLogDiskRatio":"0.0000"`)
+	})
+}
+
 func TestStatusHasWhatClusterListReads(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := newRig(t, mqtest.New(t, mq.Options{MaxBytes: 1 << 20}), none)

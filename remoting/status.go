@@ -112,9 +112,11 @@ func handleRuntimeInfo(c *conn, _ *request) (*frame.Command, error) {
 	if err != nil {
 		return nil, err
 	}
+	var share float64
 	if stats.MaxBytes > 0 {
-		table["commitLogDiskRatio"] = fmt.Sprintf("%.4f", float64(stats.UsedBytes)/float64(stats.MaxBytes))
+		share = float64(stats.UsedBytes) / float64(stats.MaxBytes)
 	}
+	table["commitLogDiskRatio"] = fmt.Sprintf("%.4f", share)
 	for oldest, err := range c.log.Scan(c.ctx, 0) {
 		if err == nil {
 			table["earliestMessageTimeStamp"] = decimal(oldest.StoreTimestamp)
