@@ -47,17 +47,18 @@ type runningJob struct {
 
 type runningJobKey struct{}
 
-// repeats reports whether a send is a tick of SendEvery, or a job that sends itself again for later.
+// repeats reports whether a send is a tick of SendEvery, or a job that sends itself again.
 // Such a send starts a trace, because the caller's would never end.
 func repeats(ctx context.Context, m *mq.Message) bool {
 	if _, isTick := mq.TickFrom(ctx); isTick {
 		return true
 	}
 	job, ok := ctx.Value(runningJobKey{}).(runningJob)
-	if !ok || m.Topic != job.topic || m.UniqueKey != job.uniqueKey || m.Delay <= 0 && m.DeliverAt.IsZero() {
+	if !ok || m.Topic != job.topic || m.UniqueKey != job.uniqueKey {
 		return false
 	}
-	return m.UniqueKey != "" || m.Tag == job.tag && bytes.Equal(m.Body, job.body)
+	isDelayed := m.Delay > 0 || !m.DeliverAt.IsZero()
+	return m.UniqueKey != "" || isDelayed && m.Tag == job.tag && bytes.Equal(m.Body, job.body)
 }
 
 func (h sendHook) after(ctx context.Context, _ mq.Message, result mq.SendResult, err error) {

@@ -341,18 +341,23 @@ func TestAJobThatSendsItselfAgainStartsATrace(t *testing.T) {
 		"the same key": func(d *mq.Delivery) mq.Message {
 			return mq.Message{Topic: d.Topic, UniqueKey: "poll", Body: []byte(d.ID)}
 		},
+		"the same key, at once": func(d *mq.Delivery) mq.Message {
+			return mq.Message{Topic: d.Topic, UniqueKey: "poll", Body: []byte(d.ID)}
+		},
 		"some other job": func(d *mq.Delivery) mq.Message { return mq.Message{Topic: d.Topic, Body: []byte(d.ID)} },
 	} {
 		inBubble(t, func(t *testing.T, r *rig) {
 			p, c, first := r.producer(), r.consumer(mq.ConsumerOptions{}), order()
-			if name == "the same key" {
+			if strings.HasPrefix(name, "the same key") {
 				first.UniqueKey = "poll"
 			}
 			must(p.Send(t.Context(), first))
 			d := must(c.Receive(t.Context()))
 			require.NoError(t, errors.Join(d.Ack(), r.b.Flush(t.Context())))
 			again := next(d)
-			again.Delay = time.Hour
+			if !strings.HasSuffix(name, "at once") {
+				again.Delay = time.Hour
+			}
 			must(p.Send(d.Context(), again))
 			require.NoError(t, must(c.Receive(t.Context())).Ack())
 
