@@ -40,7 +40,7 @@ type RoomStats struct {
 	Unconsumed int64 `json:"unconsumed"`
 	// DeadLetters is the dead letters that have not been consumed, redriven or discarded.
 	DeadLetters int64 `json:"deadLetters"`
-	// History is the consumed messages that Retention keeps. They go early at MaxBytes.
+	// History is the consumed messages that Retention keeps, and the notes of how messages ended. They go early at MaxBytes.
 	History int64 `json:"history"`
 	// Delayed is the messages that wait for their time, and the open halves.
 	Delayed int64 `json:"delayed"`
@@ -100,6 +100,33 @@ type GroupStats struct {
 	Expired int64 `json:"expired,omitzero"`
 	// Paused says that the group gets no deliveries until Resume.
 	Paused bool `json:"paused,omitzero"`
+	// Ended counts the messages that have ended for the group, by reason.
+	Ended EndStats `json:"ended,omitzero"`
+}
+
+// EndStats counts how a topic's messages have ended for a group. The counts only grow, and last until the group or
+// the topic is deleted. A message that a Seek or a Redrive brings back counts again when it ends again.
+// What a reader passes with Log.SetOffset is not counted, since an offset does not say how a message went.
+type EndStats struct {
+	// Acked counts those that a consumer acked.
+	Acked int64 `json:"acked"`
+	// Dead counts those that failed for the last time, and became dead letters.
+	Dead int64 `json:"dead"`
+	// Abandoned counts those that Broker.Abandon made dead letters.
+	Abandoned int64 `json:"abandoned"`
+	// Discarded counts those of Dead and Abandoned whose letters were then discarded.
+	Discarded int64 `json:"discarded"`
+	// Expired is GroupStats.Expired.
+	Expired int64 `json:"expired"`
+	// Dropped is GroupStats.Dropped.
+	Dropped int64 `json:"dropped"`
+	// Filtered counts those that the group's Tags or Where left out.
+	Filtered int64 `json:"filtered"`
+	// Skipped counts those that lay before the group's Start or before the position of a Seek,
+	// and the redriven letters that went with a deleted retry topic.
+	Skipped int64 `json:"skipped"`
+	// Damaged counts those whose records could not be read.
+	Damaged int64 `json:"damaged"`
 }
 
 // Stats returns the store's counts. Its cost follows the number of topics and
@@ -124,8 +151,11 @@ func (b *Broker) Stats(ctx context.Context) (Stats, error) {
 	for i, topic := range counts.Topics {
 		stats.Topics[i] = TopicStats(topic)
 	}
-	for i, group := range counts.Groups {
-		stats.Groups[i] = GroupStats(group)
+	for i, g := range counts.Groups {
+		stats.Groups[i] = GroupStats{
+			Group: g.Group, Topic: g.Topic, Consumers: g.Consumers, Ready: g.Ready, InFlight: g.InFlight, Retrying: g.Retrying,
+			Dead: g.Dead, Dropped: g.Ended.Dropped, OldestAge: g.OldestAge, Expired: g.Ended.Expired, Paused: g.Paused, Ended: EndStats(g.Ended),
+		}
 	}
 	return stats, nil
 }

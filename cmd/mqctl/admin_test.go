@@ -142,6 +142,9 @@ t           8         3        0      3        0  24h0m0s
 
 GROUP    TOPIC  READY  RETRYING  DEAD  DROPPED  OLDEST
 billing  t          2         0     0        0  1m0s
+
+GROUP    TOPIC  ACKED
+billing  t          1
 `, tables)
 		stats := decodeLines[mq.Stats](t, succeed(t, "stats", path, "--json"))[0]
 		assert.Equal(t, stats.Groups, decodeLines[mq.GroupStats](t, succeed(t, "group", "list", path, "--json")))

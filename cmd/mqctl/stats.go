@@ -37,6 +37,9 @@ func statsCommand(a *app) *cobra.Command {
 				err = a.listGroups(s)
 			}
 			if err == nil && !a.json {
+				err = a.listEnds(s.Groups)
+			}
+			if err == nil && !a.json {
 				fmt.Fprintln(a.stdout())
 				err = a.listRoom(s.Room)
 			}
@@ -101,4 +104,27 @@ func (a *app) listGroups(s mq.Stats) error {
 		number("EXPIRED", func(g mq.GroupStats) int64 { return g.Expired }),
 		text("PAUSED", func(g mq.GroupStats) string { return map[bool]string{true: "yes"}[g.Paused] }),
 	))...)
+}
+
+// listEnds says how the groups' messages have ended, if any have.
+func (a *app) listEnds(groups []mq.GroupStats) error {
+	reasons := ifAny(groups,
+		number("ACKED", func(g mq.GroupStats) int64 { return g.Ended.Acked }),
+		number("DEAD-LETTERED", func(g mq.GroupStats) int64 { return g.Ended.Dead }),
+		number("ABANDONED", func(g mq.GroupStats) int64 { return g.Ended.Abandoned }),
+		number("DISCARDED", func(g mq.GroupStats) int64 { return g.Ended.Discarded }),
+		number("EXPIRED", func(g mq.GroupStats) int64 { return g.Ended.Expired }),
+		number("DROPPED", func(g mq.GroupStats) int64 { return g.Ended.Dropped }),
+		number("FILTERED", func(g mq.GroupStats) int64 { return g.Ended.Filtered }),
+		number("SKIPPED", func(g mq.GroupStats) int64 { return g.Ended.Skipped }),
+		number("DAMAGED", func(g mq.GroupStats) int64 { return g.Ended.Damaged }),
+	)
+	if len(reasons) == 0 {
+		return nil
+	}
+	fmt.Fprintln(a.stdout())
+	return list(a, groups, slices.Concat([]column[mq.GroupStats]{
+		text("GROUP", func(g mq.GroupStats) string { return g.Group }),
+		text("TOPIC", func(g mq.GroupStats) string { return g.Topic }),
+	}, reasons)...)
 }

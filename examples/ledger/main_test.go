@@ -72,7 +72,8 @@ func TestEachTransferCountsOnceThroughKills(t *testing.T) {
 	}
 	stats, err := broker.Stats(t.Context())
 	require.NoError(t, err)
-	require.Equal(t, []mq.GroupStats{{Group: "ledger", Topic: "transfers"}}, stats.Groups, "nothing is left to do")
+	acked := mq.EndStats{Acked: stats.Topics[0].Total}
+	require.Equal(t, []mq.GroupStats{{Group: "ledger", Topic: "transfers", Ended: acked}}, stats.Groups, "nothing is left to do")
 }
 
 func transfersIn(t *testing.T, broker *mq.Broker, topic string) (transfers []transfer) {

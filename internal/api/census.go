@@ -103,6 +103,7 @@ type Group struct {
 	Dropped   int64         `json:"dropped"`
 	Expired   int64         `json:"expired"`
 	OldestAge time.Duration `json:"oldestAge"`
+	Ended     mq.EndStats   `json:"ended,omitzero"`
 
 	urgency       int             // It is the place of Attention among the concerns.
 	subscriptions []*Subscription // They are sorted by topic.
@@ -177,8 +178,17 @@ func (c *census) addSubscription(s *Subscription) {
 	}
 	g.Dropped += s.Dropped
 	g.Expired += s.Expired
+	g.Ended = addEnds(g.Ended, s.Ended)
 	g.Paused = g.Paused || s.Paused
 	g.OldestAge = max(g.OldestAge, s.OldestAge)
+}
+
+func addEnds(a, b mq.EndStats) mq.EndStats {
+	return mq.EndStats{
+		Acked: a.Acked + b.Acked, Dead: a.Dead + b.Dead, Abandoned: a.Abandoned + b.Abandoned, Discarded: a.Discarded + b.Discarded,
+		Expired: a.Expired + b.Expired, Dropped: a.Dropped + b.Dropped, Filtered: a.Filtered + b.Filtered,
+		Skipped: a.Skipped + b.Skipped, Damaged: a.Damaged + b.Damaged,
+	}
 }
 
 func (c *census) addTopic(t mq.TopicStats) {

@@ -73,6 +73,14 @@ func (c controls) AwaitChecks(ctx context.Context) error { return c.halves.Await
 
 func (c controls) AwaitTicks(ctx context.Context) error { return c.tickers.AwaitTicks(ctx) }
 
+func (c controls) Ending(group, topic string, offset int64) (string, error) {
+	why, ended, err := c.groups.Ending(group, topic, offset)
+	if !ended {
+		return "", err
+	}
+	return why.String(), nil
+}
+
 func (c controls) StepClock(d time.Duration) { c.clock.Step(d) }
 
 func (c controls) Advance(d time.Duration) error {

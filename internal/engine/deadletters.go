@@ -82,6 +82,7 @@ func (e *Engine) removeLetters(b *commit.Batch, groupName string, offsets []int6
 	}
 	b.UpTo(space.Freeing)
 	rule := e.log.RuleOf(t)
+	var discards []delivery.Discard
 	for ; seen < len(offsets) && (!redrive || removed == 0 || b.HasRoom()); seen++ {
 		offset := offsets[seen]
 		r := b.Record(offset)
@@ -93,10 +94,13 @@ func (e *Engine) removeLetters(b *commit.Batch, groupName string, offsets []int6
 			e.groups.EnsureSubscription(b, groupName, origin) // It keeps the retry until that is read.
 			retry := topics.SentBack(r, record.RetryPrefix+groupName, origin, 0, "")
 			tx.AppendCopy(&retry)
+		} else {
+			discards = append(discards, delivery.DiscardOf(r))
 		}
 		tx.Remove(t, offset)
 		removed++
 	}
+	e.groups.NoteDiscarded(groupName, discards)
 	e.groups.Refetch(t)
 	b.OnPublish(func(bool) { e.groups.Refetch(t) })
 	return removed, seen

@@ -49,7 +49,7 @@ type Stats struct {
 	Topics                                []TopicStats
 	Groups                                []delivery.GroupStats
 
-	names int64 // the part of Room.DedupKeys that goes with messages
+	names int64 // the rows that go with messages
 }
 
 // TopicStats is the twin of mq.TopicStats.
@@ -84,7 +84,7 @@ func (e *Engine) count() (stats Stats, err error) {
 			v.LastBlock = store.Block{}
 		}
 		rows := c.StateSizes()
-		stats.names = rows.Names
+		stats.names = rows.Names + rows.History
 		stats.Room.addRows(rows, c.Used)
 	})
 	if e.opts.MaxBytes == space.Unlimited {
@@ -118,6 +118,7 @@ func (r *RoomStats) addTopic(c *delivery.Census, v *topics.View) {
 // addRows comes last, and puts down to Other what is left of the bytes in use.
 func (r *RoomStats) addRows(rows store.StateSizes, used int64) {
 	r.Unconsumed += rows.Unfinished
+	r.History += rows.History
 	r.Delayed, r.DedupKeys, r.Keys, r.Other = rows.Waits, rows.Dedup+rows.Names, rows.Values, used
 	for _, part := range []*int64{&r.Keys, &r.DedupKeys, &r.Delayed, &r.DeadLetters, &r.Unconsumed, &r.History} {
 		*part = min(*part, r.Other) // An estimate may be too high.

@@ -166,7 +166,7 @@ func BenchmarkConsume(b *testing.B) {
 			require.NoError(b, r.Flush(context.Background()))
 			b.StopTimer()
 			reportMessageRate(b)
-			require.Equal(b, []mq.GroupStats{{Group: "g", Topic: "t", Consumers: 1}}, r.stats().Groups)
+			require.Equal(b, []mq.GroupStats{{Group: "g", Topic: "t", Consumers: 1}}, r.work())
 		})
 	}
 	run("Receive", 1, func(b *testing.B, c *mq.Consumer) error {

@@ -216,7 +216,7 @@ func TestConsumeRunsConcurrencyHandlersAndKeepsTheirLeases(t *testing.T) {
 			time.Sleep(time.Hour)
 			synctest.Wait()
 		}
-		assert.Equal(t, []mq.GroupStats{{Group: "g", Topic: "t", Consumers: 1}}, r.stats().Groups)
+		assert.Equal(t, []mq.GroupStats{{Group: "g", Topic: "t", Consumers: 1}}, r.work())
 	})
 }
 

@@ -149,7 +149,7 @@ func TestAnUpdateThatOutlivesItsHandlerDecidesTheAttempt(t *testing.T) {
 				} else {
 					require.Equal(t, []int{1, 2}, attempts)
 				}
-				require.Equal(t, mq.GroupStats{Group: "g", Topic: "t", Consumers: 1}, r.stats().Groups[0])
+				require.Equal(t, mq.GroupStats{Group: "g", Topic: "t", Consumers: 1}, r.work()[0])
 			})
 		}
 	}
@@ -185,7 +185,7 @@ func TestAnyAnswerSucceedsForAMessageThatWasDroppedInFlight(t *testing.T) {
 					r.sendKeyed("a2")
 					require.Equal(t, []string{"a2"}, r.ackReady(c))
 					time.Sleep(time.Hour)
-					require.Equal(t, mq.GroupStats{Group: "g", Topic: "t", Consumers: 1, Dropped: 1}, r.stats().Groups[0])
+					require.Equal(t, mq.GroupStats{Group: "g", Topic: "t", Consumers: 1, Dropped: 1}, r.work()[0])
 				})
 			})
 		}

@@ -132,7 +132,7 @@ func drainOnFullDisk(r *rig, d *smallDisk, count int) {
 	time.Sleep(time.Hour)
 	require.Len(r.t, r.ackAll(c), count)
 	r.reopen()
-	require.Equal(r.t, []mq.GroupStats{{Group: "g", Topic: "bulk"}}, r.stats().Groups)
+	require.Equal(r.t, []mq.GroupStats{{Group: "g", Topic: "bulk"}}, r.work())
 }
 
 func TestFullFileSystem(t *testing.T) {

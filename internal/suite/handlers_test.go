@@ -55,7 +55,7 @@ func TestABatchsResultAnswersWhatItsHandlerHasNot(t *testing.T) {
 				})
 				time.Sleep(time.Hour)
 				require.Equal(t, test.again, retried.take())
-				require.Equal(t, mq.GroupStats{Group: "g", Topic: "t", Consumers: 1}, r.stats().Groups[0])
+				require.Equal(t, mq.GroupStats{Group: "g", Topic: "t", Consumers: 1}, r.work()[0])
 			})
 		})
 	}

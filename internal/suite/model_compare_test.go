@@ -87,7 +87,7 @@ func (m *modelRun) compareRecords(topic string, kept []*modelMessage) {
 			}
 		}
 		for _, r := range records {
-			got = append(got, r.Flag)
+			got, m.sent[r.Flag].offset = append(got, r.Flag), offsetOfRecord(r)
 			require.Equal(m.t, m.sent[r.Flag].Body, r.Body)
 			require.Equal(m.t, m.sent[r.Flag].stored.UnixMilli(), r.StoreTime.UnixMilli())
 		}
@@ -117,10 +117,8 @@ func (m *modelRun) compareRecords(topic string, kept []*modelMessage) {
 func (m *modelRun) compareGroup(g *modelGroup, got mq.GroupStats) {
 	want := mq.GroupStats{Group: g.name, Topic: g.topic, Consumers: len(g.members), Dead: int64(len(m.model.dead[g.name]))}
 	m.comparePending(g)
-	want.Paused, want.Expired = g.paused, g.expired
-	if modelGroups[g.name].opts.Where != "" { // without a member, the filter is not known
-		want.Expired = max(want.Expired, got.Expired)
-	}
+	want.Paused, want.Ended = g.paused, m.compareEnds(g, got.Ended)
+	want.Expired = want.Ended.Expired
 	exact := g.caughtUp
 	var overdue int64 // retries that nobody has asked for yet
 	var mostAge time.Duration

@@ -36,6 +36,7 @@ var modelGroups = map[string]struct {
 type modelMessage struct {
 	mq.Message
 	id          string
+	offset      *int64 // in the log, once a listing or a delivery has shown it
 	due, stored time.Time
 	reached     time.Time // the latest time at which some group had yet to come to it
 	expired     bool      // only groups that have not finished it still see it
@@ -61,6 +62,7 @@ type modelJob struct {
 	lastError string
 	started   bool // it has been delivered, so it holds its keys
 	optional  bool // a finished redriven letter, which a seek may repeat
+	abandoned bool
 	lease     *modelLease
 	until     time.Time // the end of the lease or of the backoff
 }
@@ -98,7 +100,7 @@ func (o *modelOutage) holdsBack() bool {
 func (l *modelLease) ack() {
 	l.member.modelOutage = modelOutage{}
 	l.job.endLease(mq.OutcomeAcked)
-	l.group.finish(l.job)
+	l.group.end(l.job, "acked")
 }
 
 func (l *modelLease) outage(cause error) {
@@ -118,7 +120,7 @@ type modelGroup struct {
 	caughtUp       bool // its filter has seen every message
 	paused         bool
 	hasFilter      bool // a member has joined it
-	expired        int64
+	ends           modelEnds
 	keyFreeAt      map[string]time.Time // by then an expired message has let go of the key
 }
 
@@ -158,13 +160,22 @@ func (b *modelBroker) group(name, topic string, from time.Time) *modelGroup {
 	if tp.groups[name] == nil {
 		paused := slices.ContainsFunc(b.groups(), func(g *modelGroup) bool { return g.name == name && g.paused })
 		tp.groups[name], tp.hadGroup = &modelGroup{name: name, topic: topic, paused: paused, keyFreeAt: map[string]time.Time{}}, true
-		b.seek(tp.groups[name], from)
+		g := tp.groups[name]
+		g.ends.reasons = map[*modelMessage]string{}
+		for _, m := range tp.messages {
+			if m.stored.Before(from) && !m.expired && !m.isPastExpireAt() {
+				g.end(&modelJob{modelMessage: m, copy: notRedriven}, "skipped")
+			}
+		}
+		b.seek(g, from)
 	}
 	return tp.groups[name]
 }
 
 func (b *modelBroker) seek(g *modelGroup, from time.Time) {
 	old := *g
+	old.jobs = slices.Clone(g.jobs)
+	g.skipBefore(from)
 	g.jobs, g.redriven, g.caughtUp = nil, nil, false
 	for _, m := range b.topics[g.topic].messages {
 		if !m.stored.Before(from) && !m.isPastExpireAt() && (!m.expired || old.needs(m)) {
@@ -215,7 +226,7 @@ func (b *modelBroker) fail(g *modelGroup, j *modelJob, cause string, wait time.D
 	}
 	if wait < 0 || j.attempts == modelMaxAttempts {
 		outcome = mq.OutcomeDeadLettered
-		g.finish(j)
+		g.end(j, map[bool]string{false: "dead", true: "abandoned"}[j.abandoned])
 		b.dead[g.name] = append(b.dead[g.name], modelLetter{j.Flag, g.topic, j.attempts, cause})
 	}
 	j.endLease(outcome)
@@ -272,15 +283,14 @@ func (g *modelGroup) offer(m *modelMessage) {
 	g.caughtUp = false
 	if modelGroups[g.name].wants(m) {
 		g.jobs = append(g.jobs, &modelJob{modelMessage: m, copy: notRedriven, since: m.stored})
+	} else {
+		g.ends.unwanted++
 	}
+	delete(g.ends.reasons, m)
 }
 
 func (g *modelGroup) needs(m *modelMessage) bool {
 	return slices.ContainsFunc(g.jobs, func(j *modelJob) bool { return j.modelMessage == m && j.copy == notRedriven })
-}
-
-func (g *modelGroup) finish(j *modelJob) {
-	g.jobs = slices.DeleteFunc(g.jobs, func(other *modelJob) bool { return other == j })
 }
 
 func (j *modelJob) endLease(outcome mq.Outcome) {

@@ -23,8 +23,7 @@ func (m *modelMessage) isPastExpireAt() bool {
 
 // expire ends a job that nobody holds.
 func (b *modelBroker) expire(g *modelGroup, j *modelJob) {
-	g.finish(j)
-	g.expired++
+	g.end(j, "expired")
 	j.expiredUnfinished = j.expiredUnfinished || j.copy == notRedriven
 	b.exactFrom = time.Now().Add(modelExpiryLag)
 	for _, key := range g.keysOf(j) {
@@ -207,6 +206,7 @@ func (m *modelRun) retryNowOrAbandon() {
 	if m.IntN(2) == 0 {
 		m.note("%s/%s: abandon %d, which is %s", g.name, g.topic, j.Flag, p.State)
 		require.NoError(m.t, m.Abandon(m.t.Context(), g.name, p.ID))
+		j.abandoned = true
 		m.model.fail(g, j, cmp.Or(j.lastError, "abandoned"), -1, mq.OutcomeDeadLettered)
 		return
 	}

@@ -307,6 +307,9 @@ func (m *modelRun) checkDelivery(member *modelMember) {
 	if !afterDeadProbe {
 		m.checkTurn(member, g, j)
 	}
+	if copy == notRedriven {
+		j.offset = offsetOfRecord(d.Record)
+	}
 	if j.isFirst() && !g.orders(j) {
 		j.reached = time.Now()
 	}
@@ -453,6 +456,7 @@ func (m *modelRun) redriveOrDiscard() {
 	if len(m.model.dead[group]) == 0 {
 		return
 	}
+	m.awaitExpiryLag()
 	m.learnExpiry()
 	if redrive {
 		remove = m.Redrive
@@ -477,6 +481,8 @@ func (m *modelRun) redriveOrDiscard() {
 		m.model.dead[group] = slices.Delete(m.model.dead[group], i, i+1)
 		if redrive {
 			m.model.redrive(group, m.sent[letter.Serial])
+		} else if tp := m.model.topics[letter.Topic]; tp != nil && tp.groups[group] != nil {
+			tp.groups[group].discard(m.sent[letter.Serial])
 		}
 	}
 }

@@ -229,7 +229,7 @@ func TestABrokenHookLosesNoMessageAndStopsNoWorker(t *testing.T) {
 					c := r.worker(mq.ConsumerOptions{Timeout: timeout, Hooks: append([]mq.DeliveryHook{broken}, endingsHook(&ended)...)})
 					startConsumeBatch(t.Context(), c, 3, func(context.Context, []*mq.Delivery) error { return nil })
 					require.Len(t, ended.take(), 7)
-					require.Equal(t, mq.GroupStats{Group: "g", Topic: "t", Consumers: 1}, r.stats().Groups[0])
+					require.Equal(t, mq.GroupStats{Group: "g", Topic: "t", Consumers: 1}, r.work()[0])
 					require.NoError(t, r.Shutdown(t.Context()))
 				})
 			})

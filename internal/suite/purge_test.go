@@ -53,7 +53,7 @@ func (r *rig) requireNothingLeft(c *mq.Consumer) {
 	time.Sleep(2 * time.Hour)
 	require.Nil(r.t, r.poll(c))
 	stats := r.stats()
-	require.Equal(r.t, []mq.GroupStats{{Group: "g", Topic: "t", Consumers: 1}}, stats.Groups)
+	require.Equal(r.t, []mq.GroupStats{{Group: "g", Topic: "t", Consumers: 1}}, r.work())
 	require.Zero(r.t, stats.Damaged)
 	if r.opts.Retention < 0 {
 		require.Zero(r.t, r.countsOf("t").Messages)

@@ -108,6 +108,16 @@ func (r *rig) stats() mq.Stats {
 	return stats
 }
 
+// work returns the groups' stats without their counts of ends.
+func (r *rig) work() []mq.GroupStats {
+	r.t.Helper()
+	groups := r.stats().Groups
+	for i := range groups {
+		groups[i].Ended = mq.EndStats{}
+	}
+	return groups
+}
+
 // bodies returns what a topic has.
 func (r *rig) bodies(topic string) (bodies []string) {
 	r.t.Helper()

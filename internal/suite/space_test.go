@@ -421,7 +421,7 @@ func drainByPipelines(r *rig, groups, in, out int) {
 		})
 	}
 	time.Sleep(time.Hour)
-	for _, g := range r.stats().Groups {
+	for _, g := range r.work() {
 		require.Equal(t, mq.GroupStats{Group: g.Group, Topic: "t", Consumers: 1}, g)
 	}
 	require.EqualValues(t, groups*full, r.countsOf("out").Messages)

@@ -64,10 +64,15 @@ func requireJobs(t *testing.T, data []byte) {
 		r, ctx := &rig{Broker: b, t: t}, t.Context()
 		r.p = r.producer(mq.ProducerOptions{})
 		assert.Equal(t, mq.TopicStats{Name: "jobs", Queues: 4, Messages: 4, Total: 5, Delayed: 1, Expired: 1}, r.countsOf("jobs"))
-		for _, g := range r.stats().Groups {
+		for _, g := range r.work() {
 			if g.Group == "runner" {
 				g.OldestAge = 0
 				assert.Equal(t, mq.GroupStats{Group: "runner", Topic: "jobs", Ready: 2, Retrying: 2, Expired: 1, Paused: true}, g)
+			}
+		}
+		for _, g := range r.stats().Groups { // An older format does not tell acks from other ends.
+			for _, reason := range r.endings(g.Group, collect(t, b.Messages(ctx, g.Topic, mq.Earliest))) {
+				assert.Contains(t, []string{"", "ended"}, reason)
 			}
 		}
 		pending := collect(t, b.Pending(ctx, "runner"))

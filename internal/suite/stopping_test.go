@@ -85,7 +85,7 @@ func TestAbandonCostsTheRestOfABatchNoAttempt(t *testing.T) {
 		synctest.Wait()
 		require.NoError(t, r.Abandon(t.Context(), "g", abandoned.ID))
 		assert.Equal(t, []int{1, 1}, attempts.take())
-		assert.Equal(t, mq.GroupStats{Group: "g", Topic: "t", Consumers: 1, Dead: 1}, r.stats().Groups[0])
+		assert.Equal(t, mq.GroupStats{Group: "g", Topic: "t", Consumers: 1, Dead: 1}, r.work()[0])
 	})
 }
 

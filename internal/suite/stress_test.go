@@ -132,7 +132,7 @@ func TestEverythingAtOnceCountsEachMessageOnceInOrder(t *testing.T) {
 		}
 		return nil
 	}))
-	for _, g := range r.stats().Groups {
+	for _, g := range r.work() {
 		if g.Group != "passing" {
 			assert.Equal(t, mq.GroupStats{Group: g.Group, Topic: "t"}, g)
 		}

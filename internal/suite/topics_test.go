@@ -136,7 +136,7 @@ func TestJoiningSeveralTopicsJoinsAllOrNone(t *testing.T) {
 	_, err := r.NewConsumer(mq.ConsumerOptions{Group: "g", Topics: []string{"a", "b"}})
 	require.ErrorIs(t, err, mq.ErrInvalid)
 	require.Len(t, r.stats().Topics, 1)
-	require.Equal(t, []mq.GroupStats{{Group: "g", Topic: "b", Consumers: 1}}, r.stats().Groups)
+	require.Equal(t, []mq.GroupStats{{Group: "g", Topic: "b", Consumers: 1}}, r.work())
 }
 
 func TestMembersWithDifferentTopicsGetEachMessageOnce(t *testing.T) {

@@ -56,6 +56,8 @@ type Engine interface {
 	AwaitChecks(context.Context) error
 	// AwaitTicks returns once each call of SendEvery has dealt with the ticks that are due by now.
 	AwaitTicks(context.Context) error
+	// Ending returns how the message at a log offset has ended for a group, such as "acked", or "" if it has not.
+	Ending(group, topic string, offset int64) (string, error)
 	// Now returns the time on the broker's wall clock.
 	Now() time.Time
 }

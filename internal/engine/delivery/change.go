@@ -19,6 +19,8 @@ type change struct {
 	groups  *Groups
 	added   []*subscription
 	edits   map[*subscription]func(*store.Subscription)
+	heirs   map[*subscription]func() // for each subscription that is replaced, what brings its heir up to date
+	notes   []note
 	effects []func() // these run under the mutex, in order, once the added are registered
 }
 
@@ -27,7 +29,7 @@ func (g *Groups) IsChanging() bool { return g.change != nil }
 
 func (g *Groups) stage() *change {
 	if g.change == nil {
-		g.change = &change{groups: g, edits: map[*subscription]func(*store.Subscription){}}
+		g.change = &change{groups: g, edits: map[*subscription]func(*store.Subscription){}, heirs: map[*subscription]func(){}}
 	}
 	return g.change
 }
@@ -47,11 +49,16 @@ func (c *change) additions() []*subscription {
 	return c.added
 }
 
-func (c *change) markUnsavedLocked() {
-	if c != nil {
-		for s := range c.edits {
-			s.markUnsavedLocked()
-		}
+// beginSaveLocked runs in the step that takes what the commit stores of each subscription.
+func (c *change) beginSaveLocked() {
+	if c == nil {
+		return
+	}
+	for s := range c.edits {
+		s.markUnsavedLocked()
+	}
+	for _, inherit := range c.heirs {
+		inherit()
 	}
 }
 
@@ -66,12 +73,16 @@ func (c *change) publishLocked(stored bool) {
 		return
 	}
 	for s := range c.edits {
-		s.changing = false
+		if s.heldStill {
+			s.wakeLocked()
+		}
+		s.changing, s.heldStill = false, false
 	}
 	if !stored {
 		return
 	}
 	for _, s := range c.added {
+		s.ledger.saved(true)
 		c.groups.registerLocked(s)
 	}
 	for _, effect := range c.effects {
@@ -85,8 +96,20 @@ func (g *Groups) subscribe(b *commit.Batch, groupName string, t *topics.Topic, a
 	at.Cursors[store.FromRetries] = max(at.Cursors[store.FromRetries], t.State().Born) // Earlier retries came from a deleted namesake.
 	row := store.Subscription{ID: b.NewID(), Group: groupName, Position: at}
 	g.locked(func() { row.Paused = g.isPausedLocked(groupName) })
+	row.Ledger = store.Ledger{ID: row.ID, Round: store.Round{Since: b.Head.Time}, From: at.Cursors}
 	s, c := g.newSubscription(row, t), g.stage()
+	s.sources[store.FromRetries] = g.log.Named(s.retryTopic())
+	s.startAtFloorsLocked() // Nobody else has it yet.
 	c.added = append(c.added, s)
+	return s
+}
+
+// subscribeAt stages a group's first subscription to a topic. It skips the messages before its start.
+func (g *Groups) subscribeAt(b *commit.Batch, groupName string, t *topics.Topic, start store.Position) *subscription {
+	v, cursor := g.log.In(b).View(t), start.Cursors[store.FromTopic]
+	start.Cursors[store.FromTopic] = min(cursor, v.Floor)
+	s := g.subscribe(b, groupName, t, start)
+	s.jumpLocked(store.FromTopic, cursor, group.Skipped, v.CountBetween(v.Floor, cursor)) // Nobody else has it yet.
 	return s
 }
 
@@ -95,7 +118,7 @@ func (g *Groups) EnsureSubscription(b *commit.Batch, groupName, topic string) {
 	isIt := func(s *subscription) bool { return s.group == groupName && s.topic().Name() == topic }
 	if g.byName[groupName][topic] == nil && !slices.ContainsFunc(g.change.additions(), isIt) {
 		t := g.log.In(b).Ensure(topic, 0)
-		g.subscribe(b, groupName, t, store.Position{Cursors: store.Cursors{t.State().End}})
+		g.subscribeAt(b, groupName, t, store.Position{Cursors: store.Cursors{t.State().End}})
 	}
 }
 
@@ -108,7 +131,7 @@ func (s *subscription) retireLocked() {
 	g := s.groups
 	s.closeMembersLocked()
 	s.state.Revoke()
-	s.retired = true
+	s.retired, s.ledger.unsaved = true, entries{} // An heir has taken them.
 	s.watchLeasesLocked(true)
 	s.wakeLocked()
 	g.passGateLocked()
@@ -133,52 +156,6 @@ func (g *Groups) forgetRetiredLocked(edited iter.Seq[*subscription]) {
 	for t := range sources {
 		removeFrom(g.readers, t, func(r reader) bool { return r.retired || r.sources[r.source] != t })
 	}
-}
-
-// replace retires a subscription, and has its members go on in a new one, its heir. That
-// starts at a position, and takes over some of the old one's rows from Purge.
-func (g *Groups) replace(b *commit.Batch, old *subscription, at store.Position, rows store.Handover) *subscription {
-	heir := g.subscribe(b, old.group, old.topic(), at)
-	rows.Heir = heir.id
-	// A retry that the old one admits from now on is still ahead of its heir.
-	rows.To[store.FromRetries] = min(rows.To[store.FromRetries], heir.Cursors[store.FromRetries])
-	inherit := func() {
-		heir.filter, heir.ordered, heir.Dropped, heir.expired = old.filter, old.ordered, old.Dropped, old.expired
-	}
-	g.locked(inherit)
-	g.stageEdit(old, func(row *store.Subscription) { row.Retired, row.Handover = true, rows }, func() {
-		inherit()
-		heir.members, heir.inheriting = old.members, true
-		for _, m := range heir.members {
-			m.subs[slices.Index(m.subs, old)] = heir
-		}
-		old.members, old.heir, old.handover = nil, heir, rows
-		old.retireLocked()
-		heir.saveLocked()
-	})
-	return heir
-}
-
-// Seek moves a group within a topic. What lies before the position counts as
-// finished, and what the topic has after it is delivered anew.
-func (g *Groups) Seek(b *commit.Batch, groupName, topic string, to topics.Position) error {
-	s, tx := g.byName[groupName][topic], g.log.In(b)
-	if s == nil {
-		return noSubscription(groupName, topic)
-	}
-	v := tx.View(s.topic())
-	at := v.PositionAt(to, b.Now.Wall)
-	// No cursor would meet again a row below the floor, nor any row of a retry.
-	rows := store.Handover{From: at.Cursors, To: store.Cursors{v.Floor}}
-	if t := s.sources[store.FromRetries]; t != nil {
-		retries := tx.View(t)
-		rows.From[store.FromRetries], rows.To[store.FromRetries] = max(retries.OffsetOf(to), retries.Born), topics.NoOffset
-	}
-	g.locked(func() {
-		at.Cursors[store.FromRetries] = max(s.Cursors[store.FromRetries], rows.From[store.FromRetries])
-	})
-	g.replace(b, s, at, rows)
-	return nil
 }
 
 // DeleteGroup deletes a group's subscriptions and its retry topic.
@@ -224,12 +201,21 @@ func (g *Groups) DeleteTopic(b *commit.Batch, name string) error {
 // detachRetries finishes the messages that came from a subscription's deleted retry topic, and no others.
 func (g *Groups) detachRetries(b *commit.Batch, s *subscription, end int64) {
 	var work unfinished
-	g.locked(func() { work = s.unfinishedLocked() })
+	var cursor int64
+	g.locked(func() {
+		s.holdStillLocked()
+		cursor, work = s.Cursors[store.FromRetries], s.unfinishedLocked()
+	})
+	ahead, _ := g.origins.ahead(g.log.In(b).View(s.sources[store.FromRetries]), s.topic().Name(), cursor)
 	rows := slices.DeleteFunc(slices.Collect(work.rows(b.Snapshot, 0)), func(row group.Row) bool { return row.Source != store.FromRetries })
-	g.stageEdit(s, func(row *store.Subscription) { row.Cursors[store.FromRetries] = end }, func() {
-		s.moveCursorLocked(store.FromRetries, end)
+	edit := func(row *store.Subscription) {
+		row.Cursors[store.FromRetries] = end
+		row.Ledger.Counts[group.Skipped] += ahead
+	}
+	g.stageEdit(s, edit, func() {
+		s.jumpLocked(store.FromRetries, end, group.Skipped, ahead)
 		s.sources[store.FromRetries] = nil
-		_, _ = s.dropLocked(rows) // A member that comes to a row that is left finds no record, and finishes it.
+		_, _ = s.endLocked(rows, group.Skipped) // A member that comes to a row that is left finds no record, and finishes it.
 	})
 }
 

@@ -59,7 +59,7 @@ func (cs Claims) Settle(b *commit.Batch) {
 		for _, c := range cs {
 			r := b.Record(c.Offset)
 			size := int64(len(r)) + store.RecordOverhead
-			if finished, groups := c.sub.groups.progressOf(b, c.sub, r); finished == groups {
+			if finished, groups := c.sub.progressOf(b, r); finished == groups {
 				release.Bytes += size
 			} else {
 				release.Leeway += space.Leeway(size, finished, groups)
@@ -84,8 +84,9 @@ func (cs Claims) End(stored bool) {
 }
 
 // progressOf returns how many groups a message has, and how many of them are done with it
-// once one subscription is. That is none if finishing it can free no room, because it is gone already.
-func (g *Groups) progressOf(b *commit.Batch, s *subscription, r record.Record) (finished, groups int) {
+// once the subscription is. That is none if finishing it can free no room, because it is gone already.
+func (s *subscription) progressOf(b *commit.Batch, r record.Record) (finished, groups int) {
+	g := s.groups
 	if r == nil || !g.log.RuleFor(string(r.Topic())).Keeps(b.Snapshot, r.LogOffset()) {
 		return 0, 1
 	}

@@ -2,24 +2,30 @@ package delivery
 
 import (
 	"context"
+	"sync/atomic"
 
 	"github.com/mq/mq/internal/clock"
 	"github.com/mq/mq/internal/engine/commit"
 	"github.com/mq/mq/internal/engine/group"
 	"github.com/mq/mq/internal/engine/space"
+	"github.com/mq/mq/internal/engine/store"
 	"github.com/mq/mq/internal/engine/topics"
 	"github.com/mq/mq/internal/record"
 )
 
 // deadLetters is the Job that moves the messages which groups have given up to their dead-letter topics.
-type deadLetters struct{ *Groups }
+type deadLetters struct {
+	groups     *Groups
+	givenUp    map[*subscription]struct{} // these have dead letters to write; guarded by the mutex
+	hasGivenUp atomic.Bool                // len(givenUp) > 0, readable without the mutex
+}
 
 // DeadLetters returns that Job.
-func (g *Groups) DeadLetters() commit.Job { return deadLetters{g} }
+func (d *deadLetters) DeadLetters() commit.Job { return d }
 
-func (d deadLetters) Due(clock.Instant) int64 { return commit.DueIf(d.hasGivenUp.Load()) }
+func (d *deadLetters) Due(clock.Instant) int64 { return commit.DueIf(d.hasGivenUp.Load()) }
 
-func (d deadLetters) Run(b *commit.Batch) {
+func (d *deadLetters) Run(b *commit.Batch) {
 	if !d.hasGivenUp.Load() || b.Purpose != commit.Routine && b.Purpose != commit.Closing {
 		return
 	}
@@ -33,7 +39,7 @@ func (d deadLetters) Run(b *commit.Batch) {
 			return
 		}
 		r, line := b.Record(offset), space.Freeing
-		if finished, groups := d.progressOf(b, s, r); r != nil && finished < groups {
+		if finished, groups := s.progressOf(b, r); r != nil && finished < groups {
 			line = space.Moving
 		}
 		if !b.Fits(line, len(r)) {
@@ -46,9 +52,9 @@ func (d deadLetters) Run(b *commit.Batch) {
 }
 
 // next returns a subscription that has a message to give up, and the offset of that.
-func (d deadLetters) next(except map[*subscription]bool) (*subscription, int64) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
+func (d *deadLetters) next(except map[*subscription]bool) (*subscription, int64) {
+	d.groups.mu.Lock()
+	defer d.groups.mu.Unlock()
 	for s := range d.givenUp {
 		if offset := s.state.FirstGivenUp(); offset == group.None {
 			delete(d.givenUp, s)
@@ -61,9 +67,9 @@ func (d deadLetters) next(except map[*subscription]bool) (*subscription, int64) 
 }
 
 // claim reports false if another message has been given up ahead of the one at an offset meanwhile.
-func (d deadLetters) claim(s *subscription, offset int64) (claim, bool) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
+func (d *deadLetters) claim(s *subscription, offset int64) (claim, bool) {
+	d.groups.mu.Lock()
+	defer d.groups.mu.Unlock()
 	if s.state.FirstGivenUp() != offset {
 		return claim{}, false
 	}
@@ -71,20 +77,20 @@ func (d deadLetters) claim(s *subscription, offset int64) (claim, bool) {
 	return claim{s.state.ClaimGivenUp(), s}, true
 }
 
-func (d deadLetters) write(b *commit.Batch, c claim, r record.Record) {
+func (d *deadLetters) write(b *commit.Batch, c claim, r record.Record) {
 	if r == nil {
-		_ = d.log.SetAside(c.Offset) // Nobody is waiting for the error.
+		_ = d.groups.log.SetAside(c.Offset) // Nobody is waiting for the error.
 		return
 	}
-	letter := topics.SentBack(r, record.DeadPrefix+c.sub.group, c.sub.topic().Name(), c.Attempts, d.errorText(c.Cause))
-	d.log.In(b).AppendCopy(&letter)
+	letter := topics.SentBack(r, record.DeadPrefix+c.sub.group, c.sub.topic().Name(), c.Attempts, d.groups.errorText(c.Cause))
+	d.groups.log.In(b).AppendCopy(&letter)
 }
 
 // dying returns how many messages have been given up, and are not dead letters yet.
-func (g *Groups) dying() (n int) {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	for _, subscriptions := range g.byName {
+func (d *deadLetters) dying() (n int) {
+	d.groups.mu.Lock()
+	defer d.groups.mu.Unlock()
+	for _, subscriptions := range d.groups.byName {
 		for _, s := range subscriptions {
 			n += s.state.Count(group.GivenUp) + s.state.Count(group.Settled)
 		}
@@ -93,12 +99,39 @@ func (g *Groups) dying() (n int) {
 }
 
 // AwaitDeadLetters returns once the messages that have been given up by now are dead letters, or cannot be made so.
-func (g *Groups) AwaitDeadLetters(ctx context.Context) {
-	for left := g.dying(); left > 0 && g.queue.Flush(ctx) == nil; {
-		now := g.dying()
+func (d *deadLetters) AwaitDeadLetters(ctx context.Context) {
+	for left := d.dying(); left > 0 && d.groups.queue.Flush(ctx) == nil; {
+		now := d.dying()
 		if now >= left {
 			return
 		}
 		left = now
 	}
+}
+
+// NoteDiscarded stages, for a commit to itself, that some of a group's dead letters are discarded.
+func (d *deadLetters) NoteDiscarded(groupName string, letters []Discard) {
+	g, counts := d.groups, map[*subscription]int64{}
+	for _, letter := range letters {
+		if s := g.byName[groupName][letter.Topic]; s != nil {
+			counts[s]++
+			c := g.stage()
+			c.notes = append(c.notes, note{letter.Offset, store.Note{LedgerID: s.ledger.ID, Reason: group.Discarded}})
+		}
+	}
+	for s, n := range counts {
+		g.stageEdit(s, func(row *store.Subscription) { row.Ledger.Counts[group.Discarded] += n }, func() { s.ledger.Counts[group.Discarded] += n })
+	}
+}
+
+// Discard is the message that a discarded letter was made from.
+type Discard struct {
+	Topic  string
+	Offset int64
+}
+
+// DiscardOf returns that of a letter.
+func DiscardOf(letter record.Record) Discard {
+	offset, _ := record.OffsetIn(letter.Property(record.PropOriginID))
+	return Discard{letter.Property(record.PropOrigin), offset}
 }

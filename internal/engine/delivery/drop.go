@@ -12,34 +12,43 @@ import (
 // MaxDropped bounds one step of dropping, to keep memory flat and commits short.
 const MaxDropped = 8192
 
-// drop is a topic's floor and its count of dropped messages. Its groups have lost those messages
-// at once, so each commit stages it again until one is stored.
+// drops ends the messages that a topic gives up. It belongs to the writer.
+type drops struct {
+	groups *Groups
+	// The groups have lost these messages at once, so each commit stages them again until one is stored.
+	unsaved map[*topics.Topic]drop
+}
+
+// drop is a topic's floor and its count of dropped messages.
 type drop struct{ floor, dropped int64 }
 
-func (g *Groups) stageDrop(tx *topics.Tx, t *topics.Topic) {
-	if d, ok := g.drops[t]; ok {
-		tx.RaiseFloor(t, d.floor)
-		tx.SetDropped(t, d.dropped)
+func (d *drops) stageIn(tx *topics.Tx, t *topics.Topic) {
+	if unsaved, ok := d.unsaved[t]; ok {
+		tx.RaiseFloor(t, unsaved.floor)
+		tx.SetDropped(t, unsaved.dropped)
+	}
+}
+
+func (d *drops) stageAll(tx *topics.Tx) {
+	for t := range d.unsaved {
+		d.stageIn(tx, t)
 	}
 }
 
 // DropBefore takes the records before an offset out of a topic, finished or not, and counts those
 // that were not. It returns how many rows it has deleted, and whether there may be more.
-func (g *Groups) DropBefore(b *commit.Batch, t *topics.Topic, before int64) (rows int, more bool) {
-	tx := g.log.In(b)
-	g.stageDrop(tx, t)
+func (d *drops) DropBefore(b *commit.Batch, t *topics.Topic, before int64) (rows int, more bool) {
+	g, tx := d.groups, d.groups.log.In(b)
+	d.stageIn(tx, t)
 	v := tx.View(t)
 	before = min(before, v.End)
 	slowest := before
 	if len(g.readers[t]) == 0 && !v.IsTrace() {
 		slowest = v.Floor
 	}
-	countFrom := func(from int64) int64 {
-		return v.CountFrom(from) - v.CountFrom(before) - v.CountRemoved(max(from, v.Floor), before)
-	}
 	unfinished := map[int64]bool{}
 	for _, r := range g.readers[t] {
-		cursor, work := r.skipTo(before)
+		cursor, work := r.dropAhead(before)
 		var old []group.Row
 		for row := range work.rows(b.Snapshot, 0) {
 			if row.Offset >= before || rows+len(old) >= MaxDropped {
@@ -48,49 +57,63 @@ func (g *Groups) DropBefore(b *commit.Batch, t *topics.Topic, before int64) (row
 				old = append(old, row)
 			}
 		}
-		dropped := r.dropRows(old)
+		dropped := r.endRows(old, group.Dropped)
 		for _, offset := range dropped {
 			unfinished[offset] = true
 		}
-		count := int64(len(dropped))
-		if cursor < before {
-			slowest, count = min(slowest, cursor), count+countFrom(cursor)
+		count := v.CountBetween(cursor, before)
+		if r.source == store.FromRetries { // The group's other topics count their own.
+			count = g.origins.between(v, r.topic().Name(), cursor, before)
 		}
-		rows += len(dropped)
+		slowest, rows = min(slowest, cursor), rows+len(dropped)
 		g.locked(func() {
-			r.Dropped += count
+			r.ledger.Counts[group.Dropped] += count
 			r.changedLocked()
 			more = more || r.inheriting // A Seek has yet to hand it some of its rows.
 		})
 	}
-	count := countFrom(slowest)
+	count := v.CountBetween(slowest, before)
 	for offset := range unfinished {
 		if offset < max(slowest, v.Floor) {
 			count++
 		}
 	}
-	g.drops[t] = drop{max(before, v.Floor), v.Dropped + count}
-	g.stageDrop(tx, t)
+	d.unsaved[t] = drop{max(before, v.Floor), v.Dropped + count}
+	d.stageIn(tx, t)
 	return rows, more || rows >= MaxDropped
 }
 
-// dropRows finishes messages wherever they stand behind their keys, and returns their
+// dropAhead moves the reader's cursor forward to an offset, if it is behind. It returns where the cursor was, and the work
+// that the subscription has begun. Counting what lay in between reads the index, so that is left to the caller.
+func (r reader) dropAhead(offset int64) (cursor int64, work unfinished) {
+	r.groups.mu.Lock()
+	defer r.groups.mu.Unlock()
+	cursor = r.Cursors[r.source]
+	if cursor < offset {
+		r.jumpLocked(r.source, offset, group.Dropped, 0)
+	}
+	r.changedLocked() // A row that stays must be stored, to keep its record.
+	return cursor, r.unfinishedLocked()
+}
+
+// endRows ends messages wherever they stand behind their keys, and returns their
 // offsets. It leaves alone those that a commit is finishing. It is for the writer,
 // which alone may take the mutex inside a snapshot.
-func (s *subscription) dropRows(rows []group.Row) (dropped []int64) {
+func (s *subscription) endRows(rows []group.Row, why group.Reason) (ended []int64) {
 	const perLock = 256
 	for page := range slices.Chunk(rows, perLock) {
 		s.groups.locked(func() {
-			finished, err := s.dropLocked(page)
+			finished, err := s.endLocked(page, why)
 			store.Check(err)
-			dropped = append(dropped, finished...)
+			ended = append(ended, finished...)
 		})
 	}
-	return dropped
+	return ended
 }
 
 // ForgetMissing is for a salvage. It finishes the messages whose records are lost, and tells of each.
-func (g *Groups) ForgetMissing(b *commit.Batch, lost func(groupName string, offset int64)) {
+func (d *drops) ForgetMissing(b *commit.Batch, lost func(groupName string, offset int64)) {
+	g := d.groups
 	for _, subscriptions := range g.byName {
 		for _, s := range subscriptions { // Nothing else runs, so its own reads need no lock.
 			var missing []group.Row
@@ -100,7 +123,7 @@ func (g *Groups) ForgetMissing(b *commit.Batch, lost func(groupName string, offs
 					missing = append(missing, row)
 				}
 			}
-			s.dropRows(missing)
+			s.endRows(missing, group.Damaged)
 			for queue := range s.Offsets {
 				s.Offsets[queue] = min(s.Offsets[queue], g.log.In(b).State(s.topic()).QueueEnds[queue])
 			}

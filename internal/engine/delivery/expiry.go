@@ -37,20 +37,32 @@ func (counts *expiryCounts) forget(offset int64) {
 	}
 }
 
-// countExpiredLocked counts a message that expires before the subscription has finished it.
-func (s *subscription) countExpiredLocked(offset int64) {
-	counts := &s.groups.expiryCounts
-	if s.isBroadcast() || slices.Contains((*counts)[offset], s.id) {
-		return
+// expiries ends the messages whose time has passed.
+type expiries struct {
+	groups *Groups
+	counts expiryCounts // guarded by the mutex
+}
+
+// noteUnfinishedLocked has the topic count a message that expires before a group has finished it.
+func (e *expiries) noteUnfinishedLocked(s *subscription, offset int64) {
+	if !s.isBroadcast() {
+		e.counts.note(offset)
 	}
-	counts.note(offset)
-	s.expired++
-	s.saveLocked()
+}
+
+// expireAheadLocked ends a message that has no row, unless its timer has done so.
+func (e *expiries) expireAheadLocked(s *subscription, offset int64) {
+	if !slices.Contains(e.counts[offset], s.id) {
+		e.noteUnfinishedLocked(s, offset)
+		s.ledger.Ended(offset, group.Expired)
+		s.saveLocked()
+	}
 }
 
 // Expire ends a message for each group, unless it is in flight there. It reports whether some
 // group had yet to finish it, and whether one may still do so. r may be nil.
-func (g *Groups) Expire(b *commit.Batch, t *topics.Topic, offset int64, r record.Record, inTopic bool) (unfinished, inFlight bool) {
+func (e *expiries) Expire(b *commit.Batch, t *topics.Topic, offset int64, r record.Record, inTopic bool) (unfinished, inFlight bool) {
+	g := e.groups
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	fetched := len(g.broadcasts[t]) > 0
@@ -59,17 +71,17 @@ func (g *Groups) Expire(b *commit.Batch, t *topics.Topic, offset int64, r record
 		store.Check(err)
 		switch {
 		case status.Unfinished() && status != group.Leased:
-			_, err := reader.dropLocked([]group.Row{{Offset: offset}})
+			_, err := reader.endLocked([]group.Row{{Offset: offset}}, group.Expired)
 			store.Check(err)
-			reader.countExpiredLocked(offset)
+			e.noteUnfinishedLocked(reader.subscription, offset)
 		case reader.isBroadcast():
 		case status != group.Done:
 			reader.saveLocked() // Its row must be stored, to keep its record.
 			inFlight = inFlight || status == group.Leased
 		case inTopic && r != nil && reader.isAheadLocked(offset, r.QueueID(), r.QueueOffset()) && reader.isFor(r):
-			if !slices.Contains(g.expiryCounts[offset], reader.id) { // A commit that failed may have counted it.
-				reader.countExpiredLocked(offset)
-				g.expiryCounts.note(offset, reader.id)
+			if !slices.Contains(e.counts[offset], reader.id) { // A commit that failed may have counted it.
+				e.expireAheadLocked(reader.subscription, offset)
+				e.counts.note(offset, reader.id)
 			}
 			fetched = true
 		default:
@@ -77,18 +89,18 @@ func (g *Groups) Expire(b *commit.Batch, t *topics.Topic, offset int64, r record
 		}
 	}
 	if inTopic && len(g.readers[t]) == 0 {
-		g.expiryCounts.note(offset)
+		e.counts.note(offset)
 	}
-	_, unfinished = g.expiryCounts[offset]
+	_, unfinished = e.counts[offset]
 	b.OnPublish(func(stored bool) {
 		if !stored {
 			return
 		}
 		g.mu.Lock()
 		defer g.mu.Unlock()
-		g.expiryCounts.forget(offset)
+		e.counts.forget(offset)
 		if fetched {
-			g.refetchLocked(t)
+			e.refetchLocked(t)
 		}
 	})
 	return unfinished, inFlight
@@ -105,10 +117,10 @@ func wakeExpiry(b *commit.Batch, offset int64) {
 
 // Refetch sees to it that no reader of a topic delivers what it has fetched
 // before a removal, and that what has been delivered gets its row.
-func (g *Groups) Refetch(t *topics.Topic) { g.locked(func() { g.refetchLocked(t) }) }
+func (e *expiries) Refetch(t *topics.Topic) { e.groups.locked(func() { e.refetchLocked(t) }) }
 
-func (g *Groups) refetchLocked(t *topics.Topic) {
-	for r := range g.subscriptionsOf(t) {
+func (e *expiries) refetchLocked(t *topics.Topic) {
+	for r := range e.groups.subscriptionsOf(t) {
 		r.ahead.discard()
 		r.changedLocked()
 	}
@@ -116,8 +128,8 @@ func (g *Groups) refetchLocked(t *topics.Topic) {
 
 // PassRemoved moves a topic's cursors and its floor past the removed messages that lie directly
 // before them, so that their rows go although nobody reads the topic. It reports whether there may be more.
-func (g *Groups) PassRemoved(b *commit.Batch, t *topics.Topic) (more bool) {
-	tx := g.log.In(b)
+func (e *expiries) PassRemoved(b *commit.Batch, t *topics.Topic) (more bool) {
+	g, tx := e.groups, e.groups.log.In(b)
 	v := tx.View(t)
 	floor, more := v.AfterRemoved(v.Floor)
 	for _, r := range g.readers[t] {
@@ -125,7 +137,7 @@ func (g *Groups) PassRemoved(b *commit.Batch, t *topics.Topic) (more bool) {
 		g.locked(func() { cursor = r.Cursors[r.source] })
 		end, unfinished := v.AfterRemoved(max(cursor, floor))
 		if end > max(cursor, v.Floor) || floor > v.Floor {
-			r.skipTo(end)
+			r.passRemoved(end)
 		}
 		more = more || unfinished
 	}

@@ -4,6 +4,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/mq/mq/internal/engine/store"
 	"github.com/mq/mq/internal/errs"
 	"github.com/mq/mq/internal/record"
 	"github.com/mq/mq/internal/sql92"
@@ -53,6 +54,15 @@ func adviceOnTag(tag string) string {
 		return "leave out the space around it"
 	}
 	return ""
+}
+
+func filterOf(s store.Selection) Filter {
+	f, _ := NewFilter(s.Tags, s.Where) // It was valid when it was stored.
+	return f
+}
+
+func (f Filter) selection(ordered bool) store.Selection {
+	return store.Selection{Tags: f.tags, Where: f.where, Ordered: ordered}
 }
 
 func (f Filter) equal(other Filter) bool {

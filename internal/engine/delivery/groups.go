@@ -12,6 +12,8 @@
 // alike, and none from the cursor on has a row. A message that is taken and acked
 // between two commits never gets a stored row.
 //
+// Each end of a message goes through the subscription's ledger: see ledger.go.
+//
 // Cursors and rows are written behind: they change at once, and each commit stores them
 // until one succeeds. Changes to groups themselves are staged: see change.go.
 //
@@ -25,7 +27,6 @@ import (
 	"iter"
 	"slices"
 	"sync"
-	"sync/atomic"
 
 	"github.com/mq/mq/internal/clock"
 	"github.com/mq/mq/internal/engine/commit"
@@ -43,24 +44,24 @@ type Groups struct {
 	queue *commit.Queue
 	clock *clock.Clock
 
+	// Each of these is a way in which messages end, or are asked about, with state of its own.
+	deadLetters
+	drops
+	expiries
+	purge
+	repeats
+
 	mu sync.Mutex
-	// The writer changes these three under mu, and reads them without it.
+	// The writer changes these two under mu, and reads them without it.
 	byName  map[string]map[string]*subscription // by group, and then by topic
 	readers map[*topics.Topic][]reader
-	retired []*subscription // those to be purged, oldest first
 
 	broadcasts   map[*topics.Topic][]*subscription
 	gate         group.Gate
 	members      map[*Member]struct{}
-	memberTopics int                        // counts each member once for each of its topics
-	unsaved      []*subscription            // the next commit stores these
-	givenUp      map[*subscription]struct{} // these have dead letters to write
-	hasGivenUp   atomic.Bool                // len(givenUp) > 0, readable without mu
-	expiryCounts expiryCounts
-	resumed      clock.Signal // a group is no longer paused
-	// repeated has the log offsets of the messages that stand for a repeat in the commit under way.
-	// Such a message is not handed out before that commit ends, since it must see the commit's keys.
-	repeated map[int64]bool
+	memberTopics int             // counts each member once for each of its topics
+	unsaved      []*subscription // the next commit stores these
+	resumed      clock.Signal    // a group is no longer paused
 
 	answerRoom space.Answers
 	diskFullAt int64 // when a commit last found the disk full
@@ -75,7 +76,6 @@ type Groups struct {
 	// These belong to the writer.
 	change  *change
 	saving  []savedSubscription
-	drops   map[*topics.Topic]drop
 	origins retryOrigins
 }
 
@@ -89,9 +89,11 @@ type reader struct {
 func Restore(q *commit.Queue, log *topics.Log, snapshot *store.Snapshot) *Groups {
 	g := &Groups{
 		log: log, queue: q, clock: q.Clock(), byName: map[string]map[string]*subscription{}, readers: map[*topics.Topic][]reader{},
-		broadcasts: map[*topics.Topic][]*subscription{}, members: map[*Member]struct{}{}, repeated: map[int64]bool{}, givenUp: map[*subscription]struct{}{},
-		drops: map[*topics.Topic]drop{},
+		broadcasts: map[*topics.Topic][]*subscription{}, members: map[*Member]struct{}{},
 	}
+	g.deadLetters = deadLetters{groups: g, givenUp: map[*subscription]struct{}{}}
+	g.drops, g.repeats = drops{g, map[*topics.Topic]drop{}}, repeats{g, map[int64]bool{}}
+	g.expiries, g.purge = expiries{groups: g}, purge{groups: g}
 	byID := map[int64]*subscription{}
 	for row := range snapshot.Subscriptions() {
 		t := log.ByID(row.TopicID)

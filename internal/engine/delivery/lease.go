@@ -80,9 +80,9 @@ func (l *Lease) endIfExpiredLocked() bool {
 		return false
 	}
 	if l.lease.Held() {
-		l.sub.countExpiredLocked(l.lease.Offset)
+		l.member.groups.noteUnfinishedLocked(l.sub, l.lease.Offset)
 	}
-	_ = l.lease.Skip() // It fails only if the lease has ended already.
+	_ = l.lease.End(group.Expired) // It fails only if the lease has ended already.
 	l.sub.changedLocked()
 	return true
 }

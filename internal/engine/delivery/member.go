@@ -125,8 +125,7 @@ func (m *Member) stageJoin(b *commit.Batch, entered *error) error {
 	for i, name := range opts.Topics {
 		subs[i] = g.byName[opts.Group][name]
 		if subs[i] != nil {
-			selection := store.Selection{Tags: opts.Filter.tags, Where: opts.Filter.where, Ordered: opts.Ordered}
-			g.stageEdit(subs[i], func(row *store.Subscription) { row.Selection, row.Offsets = selection, nil }, func() {})
+			m.stageTakeOver(subs[i])
 			continue
 		}
 		t := tx.Ensure(name, 0)
@@ -134,13 +133,24 @@ func (m *Member) stageJoin(b *commit.Batch, entered *error) error {
 		if opts.Broadcast {
 			subs[i] = g.newSubscription(store.Subscription{Position: start}, t)
 		} else {
-			subs[i] = g.subscribe(b, opts.Group, t, start)
+			subs[i] = g.subscribeAt(b, opts.Group, t, start)
 			subs[i].filter, subs[i].ordered = opts.Filter, opts.Ordered
 		}
 	}
 	c := g.stage()
 	c.effects = append(c.effects, func() { *entered = m.enterLocked(subs) })
 	return nil
+}
+
+// stageTakeOver has a subscription that exists read as the member wants.
+func (m *Member) stageTakeOver(s *subscription) {
+	m.groups.locked(func() {
+		if s.Offsets != nil || !s.filter.equal(m.opts.Filter) {
+			s.beginRoundLocked() // That changes no answer of Ending's, so it need not be staged.
+		}
+	})
+	selection := m.opts.Filter.selection(m.opts.Ordered)
+	m.groups.stageEdit(s, func(row *store.Subscription) { row.Selection, row.Offsets = selection, nil }, func() {})
 }
 
 // reserveSubscriptions checks that the member agrees with its group, and marks

@@ -252,11 +252,12 @@ func (g *Groups) replaceWithOffsets(b *commit.Batch, move *offsetMove) error {
 	r, at := move.readers[0], store.Position{}
 	g.locked(func() {
 		if !move.isOvertakenLocked() && r.Offsets == nil {
+			r.holdStillLocked()
 			at, r.changing = store.Position{Cursors: store.Cursors{0, r.Cursors[store.FromRetries]}, Offsets: r.offsets}, true
 		}
 	})
 	if at.Offsets != nil {
-		g.replace(b, r.subscription, at, store.Handover{To: store.Cursors{move.floor, topics.NoOffset}}).offsetsMoved = true
+		g.replace(b, r.subscription, at, store.Handover{To: store.Cursors{move.floor, topics.NoOffset}}, 0).offsetsMoved = true
 	}
 	return nil
 }
@@ -270,7 +271,7 @@ func (g *Groups) applyMove(move *offsetMove) (bool, error) {
 	}
 	for _, r := range move.readers {
 		if r.source == store.FromRetries {
-			r.moveCursorLocked(store.FromRetries, r.cursor)
+			r.jumpLocked(store.FromRetries, r.cursor, group.Unknown, 0)
 		} else if !r.setOffsetLocked(move.queue, move.offset) {
 			continue
 		}
@@ -301,13 +302,16 @@ func (r *readerMove) finishLocked(rows []group.Row) error {
 	if r.retired {
 		return nil
 	}
-	_, err := r.dropLocked(rows)
+	_, err := r.endLocked(rows, group.Unknown)
 	return err
 }
 
 // setOffsetLocked reports whether anything has changed.
 func (r *readerState) setOffsetLocked(queue int32, offset int64) bool {
 	switching := r.Offsets == nil
+	if switching || int(queue) < len(r.Offsets) && offset < r.Offsets[queue] {
+		r.jumpLocked(store.FromTopic, 0, group.Unknown, 0) // Nothing may expire before the writer has placed it.
+	}
 	if switching {
 		r.Offsets, r.NotBefore = r.offsets, 0
 	}
@@ -316,9 +320,6 @@ func (r *readerState) setOffsetLocked(queue int32, offset int64) bool {
 	}
 	if !switching && r.Offsets[queue] == offset {
 		return false
-	}
-	if switching || offset < r.Offsets[queue] {
-		r.moveCursorLocked(store.FromTopic, 0) // Nothing may expire before the writer has placed it.
 	}
 	r.Offsets[queue], r.offsetsMoved = offset, true
 	return true

@@ -45,6 +45,16 @@ func (r *retryOrigins) ahead(v *topics.View, origin string, cursor int64) (count
 	return count, first
 }
 
+// between returns how many of them lie from one offset up to another.
+func (r *retryOrigins) between(v *topics.View, origin string, from, to int64) int64 {
+	if from >= to {
+		return 0
+	}
+	before, _ := r.ahead(v, origin, from)
+	after, _ := r.ahead(v, origin, to)
+	return before - after
+}
+
 func (r *retryOrigins) upToDateLocked(v *topics.View) *origins {
 	o := r.byTopic[v.ID]
 	if o == nil {

@@ -22,14 +22,17 @@ type retirement struct {
 
 // purge is the Job that deletes retired subscriptions, a page of rows at a time, and hands their
 // heirs the rows that are to start afresh. It goes oldest first, because an heir may itself have been retired.
-type purge struct{ *Groups }
+type purge struct {
+	groups  *Groups
+	retired []*subscription // oldest first; the writer changes it under the mutex, and reads it without
+}
 
 // Purge returns that Job.
-func (g *Groups) Purge() commit.Job { return purge{g} }
+func (p *purge) Purge() commit.Job { return p }
 
-func (p purge) Due(clock.Instant) int64 { return commit.DueIf(len(p.retired) > 0) }
+func (p *purge) Due(clock.Instant) int64 { return commit.DueIf(len(p.retired) > 0) }
 
-func (p purge) Run(b *commit.Batch) {
+func (p *purge) Run(b *commit.Batch) {
 	if len(p.retired) == 0 || b.Purpose == commit.Opening || b.Purpose == commit.Closing {
 		return
 	}
@@ -46,9 +49,9 @@ func (p purge) Run(b *commit.Batch) {
 
 // step discards at most limit rows, and returns how many. With none left to
 // discard or to store, it deletes the subscription.
-func (p purge) step(b *commit.Batch, s *subscription, limit int) int {
+func (p *purge) step(b *commit.Batch, s *subscription, limit int) int {
 	var work unfinished
-	p.locked(func() { work = s.unfinishedLocked() })
+	p.groups.locked(func() { work = s.unfinishedLocked() })
 	var rows []group.Row
 	for row := range work.rows(b.Snapshot, s.purgedTo) {
 		if len(rows) == limit {
@@ -56,12 +59,11 @@ func (p purge) step(b *commit.Batch, s *subscription, limit int) int {
 		}
 		rows = append(rows, row)
 	}
-	p.mu.Lock()
-	defer p.mu.Unlock()
+	p.groups.mu.Lock()
+	defer p.groups.mu.Unlock()
 	for _, row := range rows {
-		if s.heir != nil && s.handover.From[row.Source] <= row.Offset && row.Offset < s.handover.To[row.Source] {
-			store.Check(s.heir.state.Admit(row.Offset, row.Source, row.Keys(), 0))
-			s.heir.saveLocked()
+		if s.heir != nil {
+			s.handOverLocked(b.Snapshot, row)
 		}
 		s.state.Discard(row)
 		s.purgedTo = row.Offset + 1
@@ -71,16 +73,44 @@ func (p purge) step(b *commit.Batch, s *subscription, limit int) int {
 		s.heir.wakeLocked()
 	}
 	s.saveLocked() // Its topics may have finished more without it.
-	if s.state.Unsaved() == 0 {
+	deleted := len(rows)
+	for source := 0; source < store.Sources && s.heir == nil; source++ {
+		n, _ := s.stretches(source).Prune(b.Batch, topics.NoOffset, limit-deleted)
+		deleted += n
+	}
+	if s.state.Unsaved() == 0 && deleted < limit {
 		s.purged = true
 		b.DeleteSubscription(s.id)
 	}
-	return len(rows)
+	return deleted
 }
 
-func (p purge) publish(stored bool) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
+// handOverLocked has a row's message skipped, or started afresh in the heir, or left for the heir's cursor to meet again.
+func (s *subscription) handOverLocked(snapshot *store.Snapshot, row group.Row) {
+	last := s.lastHeir()
+	defer last.saveLocked()
+	switch {
+	case row.Offset < s.handover.From[row.Source]:
+		last.ledger.endedIn(s.heir.ledger.Number, row.Offset, group.Skipped)
+	case row.Offset < s.handover.To[row.Source]:
+		store.Check(s.heir.state.Admit(row.Offset, row.Source, row.Keys(), 0))
+		s.heir.saveLocked()
+	case s.topic() != nil && s.topic().State().HasExpiries() && s.topic().State().IsRemoved(snapshot, row.Offset): // It expired in flight.
+		last.ledger.endedIn(s.heir.ledger.Number, row.Offset, group.Expired)
+	}
+}
+
+// lastHeir returns the subscription that has the ledger now.
+func (s *subscription) lastHeir() *subscription {
+	for s.heir != nil {
+		s = s.heir
+	}
+	return s
+}
+
+func (p *purge) publish(stored bool) {
+	p.groups.mu.Lock()
+	defer p.groups.mu.Unlock()
 	purged, names := map[int64]bool{}, map[string]bool{}
 	for _, s := range p.retired {
 		s.purged = s.purged && stored
@@ -94,21 +124,21 @@ func (p purge) publish(stored bool) {
 	}
 	p.retired = slices.DeleteFunc(p.retired, func(s *subscription) bool { return s.purged })
 	for name := range names {
-		p.log.Unhold(name, func(id int64) bool { return purged[id] })
+		p.groups.log.Unhold(name, func(id int64) bool { return purged[id] })
 	}
 }
 
 // AwaitPurge returns once the subscriptions that have been retired so far are gone. It gives up
 // at any error, since their retirement is on disk and the Job finishes it if nobody waits.
-func (g *Groups) AwaitPurge(ctx context.Context) {
+func (p *purge) AwaitPurge(ctx context.Context) {
 	var last *subscription
-	g.locked(func() {
-		if n := len(g.retired); n > 0 {
-			last = g.retired[n-1]
+	p.groups.locked(func() {
+		if n := len(p.retired); n > 0 {
+			last = p.retired[n-1]
 		}
 	})
-	for gone := last == nil; !gone && g.queue.Flush(ctx) == nil; {
-		g.locked(func() { gone = !slices.Contains(g.retired, last) })
+	for gone := last == nil; !gone && p.groups.queue.Flush(ctx) == nil; {
+		p.groups.locked(func() { gone = !slices.Contains(p.retired, last) })
 	}
 }
 

@@ -24,15 +24,25 @@ const (
 type fetched struct {
 	record record.Record
 	keys   group.Keys
-	expiry int64
+	passed passed // those between the record before it and itself
+}
+
+// passed counts the messages that a fetch has left out. They end when the cursor moves past them.
+type passed struct{ filtered, damaged int32 }
+
+func (s *subscription) countLocked(p passed) {
+	s.ledger.Counts[group.Filtered] += int64(p.filtered)
+	s.ledger.Counts[group.Damaged] += int64(p.damaged)
 }
 
 // fetchedPage is the matching records of one stretch of one source.
 type fetchedPage struct {
 	records []fetched
 	source  int
-	end     int64 // The cursor stands here after them.
-	full    bool  // The source had more.
+	end     int64  // The cursor stands here after them.
+	full    bool   // The source had more.
+	passed  passed // those after the last record
+	early   int64  // So many were stored before the subscription's NotBefore. The page then has no records.
 }
 
 // readAhead is what a subscription has fetched and not yet admitted. While its
@@ -65,15 +75,17 @@ func (s *subscription) admitLocked() (record.Record, error) {
 		attempts = int(min(max(next.record.ReconsumeTimes(), 0), 1<<30))
 	}
 	offset := next.record.LogOffset()
-	if s.groups.clock.HasPassed(next.expiry) {
-		s.countExpiredLocked(offset)
+	if s.groups.clock.HasPassed(s.sources[page.source].State().ExpiryOf(next.record)) {
+		s.groups.expireAheadLocked(s, offset)
 	} else if err := s.state.Admit(offset, page.source, next.keys, attempts); err != nil {
 		return nil, err
 	}
 	page.records[0], page.records = fetched{}, page.records[1:]
 	s.Cursors[page.source] = offset + 1
+	s.countLocked(next.passed)
 	if len(page.records) == 0 {
 		s.Cursors[page.source], page.records = page.end, nil // An idle member holds nothing.
+		s.countLocked(page.passed)
 	}
 	return next.record, nil
 }
@@ -100,7 +112,11 @@ func (s *subscription) nextOffsetLocked() int64 {
 func (s *subscription) beginPageLocked() {
 	page := s.ahead.current
 	if len(page.records) == 0 {
+		if page.early > 0 {
+			s.jumpLocked(page.source, page.end, group.Skipped, page.early)
+		}
 		s.Cursors[page.source] = page.end
+		s.countLocked(page.passed)
 		s.saveLocked()
 		return
 	}
@@ -211,10 +227,17 @@ func (f *fetch) add(r record.Record, offset int64) {
 	switch {
 	case r == nil:
 		f.damaged = append(f.damaged, offset)
+		f.page.passed.damaged++
 	case f.notBefore != 0:
 		f.reached = f.view.StoredAt(r) >= f.notBefore
+		if !f.reached {
+			f.page.early++
+		}
 	case f.wants(r):
-		f.page.records = append(f.page.records, fetched{bytes.Clone(r), f.keysOf(r), f.view.ExpiryOf(r)})
+		f.page.records = append(f.page.records, fetched{bytes.Clone(r), f.keysOf(r), f.page.passed})
+		f.page.passed = passed{}
+	case f.page.source == store.FromTopic:
+		f.page.passed.filtered++
 	}
 }
 

@@ -19,6 +19,7 @@ type savedSubscription struct {
 	sub     *subscription
 	row     store.Subscription
 	changes group.Changes
+	entries entries
 	before  store.Cursors // those stored before
 }
 
@@ -28,20 +29,23 @@ func (g *Groups) Save(b *commit.Batch) (moved topics.Set) {
 	tx := g.log.In(b)
 	g.PlaceCursors(b)
 	g.locked(func() {
-		g.change.markUnsavedLocked()
+		g.change.beginSaveLocked()
 		for _, s := range g.unsaved {
 			s.unsaved = false
 			moved.Add(s.topic())
 			moved.Add(s.sources[store.FromRetries])
 			if !s.purged {
-				g.saving = append(g.saving, savedSubscription{s, s.rowLocked(), s.state.Changes(), s.savedCursors})
+				g.saving = append(g.saving, savedSubscription{s, s.rowLocked(), s.state.Changes(), s.ledger.changes(), s.savedCursors})
 				s.savedCursors = s.Cursors
 			}
 		}
 		g.unsaved = nil
 	})
+	var notes []note
 	for _, saved := range g.saving {
 		s := saved.sub
+		notes = append(notes, saved.entries.notes...)
+		s.saveStretches(b, saved.entries.stretches)
 		g.saveRows(tx, s, saved.changes)
 		g.change.edit(s, &saved.row)
 		b.PutSubscription(saved.row)
@@ -51,13 +55,16 @@ func (g *Groups) Save(b *commit.Batch) (moved topics.Set) {
 	}
 	for _, s := range g.change.additions() {
 		b.PutSubscription(s.rowLocked()) // Nobody else has it yet.
+		s.saveStretches(b, s.ledger.changes().stretches)
 		tx.FollowCursor(s.topic(), s.id, s.Cursors[store.FromTopic])
 		moved.Add(s.topic())
 		moved.Add(g.log.Named(s.retryTopic()))
 	}
-	for t := range g.drops {
-		g.stageDrop(tx, t)
+	if g.change != nil {
+		notes = append(notes, g.change.notes...)
 	}
+	saveNotes(b, notes)
+	g.drops.stageAll(tx)
 	return moved
 }
 
@@ -122,7 +129,7 @@ func (g *Groups) Publish(b *commit.Batch, err error, room func() space.Answers) 
 	g.change.publishLocked(stored)
 	g.change = nil
 	if stored {
-		clear(g.drops)
+		clear(g.drops.unsaved)
 	} else if errors.Is(err, errs.Full) {
 		g.diskFullAt = b.Now.Millis()
 	}

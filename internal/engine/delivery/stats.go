@@ -11,14 +11,25 @@ import (
 	"github.com/mq/mq/internal/record"
 )
 
-// GroupStats is the twin of mq.GroupStats.
+// GroupStats is what mq.GroupStats is made from.
 type GroupStats struct {
-	Group, Topic                             string
-	Consumers                                int
-	Ready, InFlight, Retrying, Dead, Dropped int64
-	OldestAge                                time.Duration
-	Expired                                  int64
-	Paused                                   bool
+	Group, Topic                    string
+	Consumers                       int
+	Ready, InFlight, Retrying, Dead int64
+	OldestAge                       time.Duration
+	Paused                          bool
+	Ended                           EndStats
+}
+
+// EndStats is the twin of mq.EndStats.
+type EndStats struct{ Acked, Dead, Abandoned, Discarded, Expired, Dropped, Filtered, Skipped, Damaged int64 }
+
+func (l *ledger) stats() EndStats {
+	n := &l.Counts
+	return EndStats{
+		n[group.Acked], n[group.Dead], n[group.Abandoned], n[group.Discarded], n[group.Expired],
+		n[group.Dropped], n[group.Filtered], n[group.Skipped], n[group.Damaged],
+	}
 }
 
 // Census is all topics and groups at one moment.
@@ -107,8 +118,8 @@ func appendTalliesLocked(tallies []tally, ofGroup map[string]*subscription) []ta
 		t.oldest, t.dueSince = s.state.OldestDue()
 		t.GroupStats = GroupStats{
 			Group: s.group, Topic: topic, Consumers: len(s.members), Ready: count(group.Ready) + count(group.Parked),
-			InFlight: count(group.Leased), Retrying: count(group.Waiting), Dead: dying, Dropped: s.Dropped,
-			Expired: s.expired, Paused: s.paused,
+			InFlight: count(group.Leased), Retrying: count(group.Waiting), Dead: dying,
+			Paused: s.paused, Ended: s.ledger.stats(),
 		}
 		tallies = append(tallies, t)
 	}
@@ -194,55 +205,4 @@ func (t *tally) oldestAge(v *topics.View, now clock.Instant) time.Duration {
 		age = max(age, now.Wall.UnixMilli()-v.StoredAt(v.Record(t.oldest)))
 	}
 	return time.Duration(age) * time.Millisecond
-}
-
-// CountSeek returns what Seek would do now: how many finished messages the group
-// would get again, and how many unfinished ones it would never get.
-func (g *Groups) CountSeek(groupName, topic string, to topics.Position) (replayed, skipped int64, _ error) {
-	var p place
-	err := g.read(func() ([]string, error) {
-		s := g.byName[groupName][topic]
-		if s == nil {
-			return nil, noSubscription(groupName, topic)
-		}
-		p = s.placeLocked()
-		return []string{topic, s.retryTopic()}, nil
-	}, func(views *topics.Views) { replayed, skipped = p.countSeek(views, to, &g.origins) })
-	return replayed, skipped, err
-}
-
-func (p place) countSeek(views *topics.Views, to topics.Position, origins *retryOrigins) (replayed, skipped int64) {
-	sources := p.sources(views)
-	v := sources[store.FromTopic]
-	target := store.Cursors{v.OffsetOf(to)}
-	if retries := sources[store.FromRetries]; retries != nil {
-		// A seek never moves the cursor of the retries back.
-		target[store.FromRetries] = retries.OffsetOf(to)
-		before, _ := origins.ahead(retries, p.topic, p.Cursors[store.FromRetries])
-		after, _ := origins.ahead(retries, p.topic, max(p.Cursors[store.FromRetries], target[store.FromRetries]))
-		skipped = before - after
-	}
-	countAt := func(at store.Position) int64 {
-		return (&place{Position: at, work: p.work}).aheadIn(v, store.FromTopic).count
-	}
-	// What lies ahead of both positions is neither replayed nor skipped.
-	both := store.Position{Cursors: store.Cursors{max(p.Cursors[store.FromTopic], target[store.FromTopic])}}
-	if p.Offsets != nil {
-		both.Offsets = v.QueueOffsetsAt(target[store.FromTopic])
-		for queue, offset := range p.Offsets {
-			both.Offsets[queue] = max(both.Offsets[queue], offset)
-		}
-	}
-	unaffected := countAt(both)
-	replayed, skipped = countAt(store.Position{Cursors: target})-unaffected, skipped+countAt(p.Position)-unaffected
-	for row := range p.work.rows(v.Snapshot, 0) {
-		switch {
-		case !row.Status.Unfinished():
-		case row.Offset < target[row.Source]:
-			skipped++
-		case row.Source == store.FromTopic && row.Offset >= v.Floor:
-			replayed-- // It lies ahead of the target, but has not been finished.
-		}
-	}
-	return max(replayed, 0), skipped
 }

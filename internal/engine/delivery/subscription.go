@@ -28,9 +28,9 @@ type subscription struct {
 
 	// These are written behind.
 	store.Position
-	state   *group.State
-	paused  bool
-	expired int64
+	state  *group.State
+	paused bool
+	ledger ledger
 
 	savedCursors store.Cursors
 	unsaved      bool // It is in Groups.unsaved.
@@ -50,20 +50,21 @@ type subscription struct {
 	lapseAt    int64
 
 	retirement
+	heldStill  bool // The commit under way moves its cursors, so its members may not.
 	inheriting bool // It delivers nothing until its retired predecessor has handed over.
 }
 
 func (g *Groups) newSubscription(row store.Subscription, t *topics.Topic) *subscription {
 	s := &subscription{
 		groups: g, sources: [store.Sources]*topics.Topic{t}, id: row.ID, group: row.Group, Position: row.Position, savedCursors: row.Cursors, lapseAt: clock.Never,
-		paused: row.Paused, expired: row.Expired, ordered: row.Ordered,
+		paused: row.Paused, ledger: ledger{Ledger: row.Ledger}, ordered: row.Ordered,
 		retirement: retirement{retired: row.Retired, handover: row.Handover},
 	}
-	s.filter, _ = NewFilter(row.Tags, row.Where) // It was valid when it was stored.
+	s.filter, s.ledger.countsOnly = filterOf(row.Selection), s.isBroadcast()
 	if s.isBroadcast() {
-		s.state = group.New(nil, &g.gate)
+		s.state = group.New(nil, &s.ledger, &g.gate)
 	} else {
-		s.state = group.New(storedRows{g.queue.Store(), s.id}, &g.gate)
+		s.state = group.New(storedRows{g.queue.Store(), s.id}, &s.ledger, &g.gate)
 	}
 	return s
 }
@@ -77,9 +78,9 @@ func (s *subscription) retryTopic() string { return record.RetryPrefix + s.group
 // rowLocked returns the subscription as it is to be stored with the next Changes.
 func (s *subscription) rowLocked() store.Subscription {
 	row := store.Subscription{
-		ID: s.id, Group: s.group, Position: s.Position, Paused: s.paused, Expired: s.expired, Retired: s.retired, Handover: s.handover,
+		ID: s.id, Group: s.group, Position: s.Position, Paused: s.paused, Ledger: s.ledger.Ledger, Retired: s.retired, Handover: s.handover,
 		Waiting: s.state.Count(group.Waiting), Parked: s.state.Count(group.Parked),
-		Selection: store.Selection{Tags: s.filter.tags, Where: s.filter.where, Ordered: s.ordered},
+		Selection: s.filter.selection(s.ordered),
 	}
 	row.Offsets = slices.Clone(s.Offsets)
 	if tp := s.topic(); tp != nil {
@@ -94,6 +95,7 @@ func (s *subscription) restore(snapshot *store.Snapshot, stored store.Subscripti
 		s.state.Revoke()
 		return
 	}
+	s.startAtFloorsLocked()
 	if tp := s.topic(); s.Offsets != nil {
 		tp.NotePulled(tp.State().End) // Its client may have outlived the last process.
 	}
@@ -121,23 +123,26 @@ func (s *subscription) closeMembersLocked() {
 	}
 }
 
-// moveCursorLocked puts a cursor anywhere but where reading took it.
+// moveCursorLocked moves a cursor other than by reading. Unless that ends no message, it is for jumpLocked.
 func (s *subscription) moveCursorLocked(source int, offset int64) {
 	s.Cursors[source] = offset
 	s.ahead.discard()
 }
 
-// skipTo moves the reader's cursor forward to an offset, if it is behind. It
-// returns where the cursor was, and the work that the subscription has begun.
-func (r reader) skipTo(offset int64) (cursor int64, work unfinished) {
+// holdStillLocked keeps the cursors where they are until the commit under way has ended. That must have an edit of the subscription.
+func (s *subscription) holdStillLocked() {
+	s.heldStill = true
+	s.ahead.discard()
+}
+
+// passRemoved moves the reader's cursor forward to an offset, if it is behind. The messages in between have ended already.
+func (r reader) passRemoved(offset int64) {
 	r.groups.mu.Lock()
 	defer r.groups.mu.Unlock()
-	cursor = r.Cursors[r.source]
-	if cursor < offset {
+	if r.Cursors[r.source] < offset {
 		r.moveCursorLocked(r.source, offset)
 	}
 	r.changedLocked() // A row that stays must be stored, to keep its record.
-	return cursor, r.unfinishedLocked()
 }
 
 // isAheadLocked reports whether the reader has yet to come to a message.
@@ -158,19 +163,19 @@ func (s *subscription) unfinishedLocked() unfinished {
 	return unfinished{id: s.id, unsaved: s.state.UnsavedRows()}
 }
 
-// dropLocked finishes messages without their holders' consent, and returns the offsets of those that were unfinished.
-func (s *subscription) dropLocked(rows []group.Row) (dropped []int64, err error) {
+// endLocked ends messages without their holders' consent, and returns the offsets of those that were unfinished.
+func (s *subscription) endLocked(rows []group.Row, why group.Reason) (ended []int64, err error) {
 	defer s.changedLocked()
 	for _, row := range rows {
-		unfinished, err := s.state.Drop(row.Offset)
+		unfinished, err := s.state.End(row.Offset, why)
 		if err != nil {
 			return nil, err
 		}
 		if unfinished {
-			dropped = append(dropped, row.Offset)
+			ended = append(ended, row.Offset)
 		}
 	}
-	return dropped, nil
+	return ended, nil
 }
 
 // wakeLocked wakes the members that wait for news of the subscription.
@@ -233,6 +238,7 @@ func (s *subscription) logGivenUpLocked() {
 // savedLocked follows the commit that took the subscription's changes.
 func (s *subscription) savedLocked(stored bool) {
 	s.state.Saved(stored)
+	s.ledger.saved(stored)
 	if !stored || s.offsetsMoved {
 		s.saveLocked()
 	}

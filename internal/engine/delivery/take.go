@@ -109,7 +109,7 @@ func (m *Member) nextStep(take Take, next *step) error {
 		s.waiters[m] = struct{}{}
 		if m.isHeldBackLocked(s, now) {
 			s.awaitsAcks = true
-		} else if !s.inheriting && !m.turns.waiting {
+		} else if !s.inheriting && !s.heldStill && !m.turns.waiting {
 			next.until = min(next.until, s.state.NextReady(now))
 		}
 		if s.awaitsWriterLocked(now) { // A commit that finds the disk full brings no news.
@@ -193,7 +193,7 @@ func (m *Member) takeInTurnLocked(now time.Time, take Take, next *step) error {
 // It admits no record beyond a log offset.
 func (m *Member) takeLocked(topic int, upTo int64, now time.Time, take Take, next *step) error {
 	s := m.subs[topic]
-	if s.inheriting {
+	if s.inheriting || s.heldStill {
 		return nil
 	}
 	if m.isHeldBackLocked(s, now) {
@@ -292,11 +292,15 @@ func (m *Member) load(l *Lease) (record.Record, error) {
 		l.lease.Charge(len(r.Body()))
 		return r, nil
 	}
-	// A record may be gone because it expired under a broadcast, was dropped, or had its topic deleted.
+	why := group.Filtered
+	if r == nil { // It may have expired under a broadcast, been dropped, or had its topic deleted.
+		why = group.Skipped
+	}
 	if r == nil && l.lease.Held() && !l.sub.isBroadcast() && tp != nil && l.lease.Offset >= tp.State().Born {
+		why = group.Damaged
 		_ = m.groups.log.SetAside(l.lease.Offset) // Nobody is waiting for the error.
 	}
-	_ = l.lease.Skip() // It fails only if the lease has ended already.
+	_ = l.lease.End(why) // It fails only if the lease has ended already.
 	l.sub.changedLocked()
 	return nil, nil
 }

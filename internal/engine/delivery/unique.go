@@ -9,10 +9,18 @@ import (
 	"github.com/mq/mq/internal/engine/topics"
 )
 
+// repeats tells whether a message still stands for later sends with its unique key.
+type repeats struct {
+	groups *Groups
+	// repeated has the log offsets of the messages that stand for a repeat in the commit under way. Such a message
+	// is not handed out before that commit ends, since it must see the commit's keys. The mutex guards it.
+	repeated map[int64]bool
+}
+
 // Await implements topics.Groups. Some group must wait for the message, and none may be running
 // it or have ended it. Nothing records which groups filtered it out, so their filters are asked again.
-func (g *Groups) Await(b *commit.Batch, t *topics.Topic, m store.Named, inTopic bool) bool {
-	groups := g.standingsTo(t, m, inTopic)
+func (u *repeats) Await(b *commit.Batch, t *topics.Topic, m store.Named, inTopic bool) bool {
+	groups := u.standingsTo(t, m, inTopic)
 	selects := func(f Filter) bool {
 		if f.equal(Filter{}) {
 			return true
@@ -33,10 +41,11 @@ type standings struct {
 }
 
 // standingsTo takes a topic without a group to wait for its first one.
-func (g *Groups) standingsTo(t *topics.Topic, m store.Named, inTopic bool) (groups standings) {
+func (u *repeats) standingsTo(t *topics.Topic, m store.Named, inTopic bool) (groups standings) {
+	g := u.groups
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	g.repeated[m.LogOffset] = true
+	u.repeated[m.LogOffset] = true
 	pulled := t.IsPulled(m.LogOffset)
 	if len(g.readers[t]) == 0 {
 		return standings{running: pulled, waiting: inTopic}

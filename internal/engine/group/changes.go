@@ -42,7 +42,7 @@ func (s *State) Changes() Changes {
 		m.dirtyAt, m.stored, m.storedLease = None, true, m.Status == Leased
 		rows[i] = m.Row
 		if m.settling {
-			rows[i].Status = Settled
+			rows[i].Status, rows[i].Reason = Settled, Acked
 		}
 	}
 	return Changes{rows, s.savingTails}
@@ -89,7 +89,7 @@ func (s *State) Restore(row Row) {
 func (s *State) Resume() error {
 	for _, m := range s.slots {
 		if m.Status == Settled {
-			if err := s.finish(m); err != nil {
+			if err := s.finish(m, m.Reason); err != nil {
 				return err
 			}
 		}

@@ -1,6 +1,9 @@
 package group
 
-import "time"
+import (
+	"cmp"
+	"time"
+)
 
 // A Claim reserves a message for a commit that finishes it together with other
 // writes: an Update's ack, or a dead letter. Nothing else can happen to the
@@ -31,6 +34,7 @@ func (s *State) FirstGivenUp() int64 {
 // ClaimGivenUp claims that message, which must exist.
 func (s *State) ClaimGivenUp() Claim {
 	m := s.givenUp.first()
+	m.Reason = cmp.Or(m.Reason, Dead)
 	c := s.claim(m)
 	s.move(m, Settled)
 	return c
@@ -62,7 +66,7 @@ func (c Claim) Finish() error {
 	if c.slot.holder != nil {
 		c.slot.watcher, c.slot.holder.pace = nil, pace{}
 	}
-	return c.state.finish(c.slot)
+	return c.state.finish(c.slot, cmp.Or(c.Reason, Acked))
 }
 
 // Abort puts the message back as it was. If its holder has gone meanwhile, the lease ends.

@@ -52,6 +52,7 @@ type Row struct {
 	MaxBatch int    // MaxBatch, unless it is 0, is the largest batch that it may be part of.
 	Released bool   // Released says that a lease on it was given back, which left no attempt to show for it.
 	Cause    string // Cause is why its last attempt failed.
+	Reason   Reason // Reason, if it is GivenUp or Settled, is how it is ending.
 }
 
 // Store reads back what Changes handed out, as of the last Saved or later.
@@ -85,6 +86,7 @@ type slot struct {
 // State is one group's unfinished messages of one topic.
 type State struct {
 	store  Store
+	ledger Ledger
 	gate   *Gate
 	slots  map[int64]*slot
 	spare  *slot         // Admit uses this finished slot again.
@@ -108,9 +110,9 @@ type State struct {
 
 // New returns a State without rows. States of one process share a Gate. A
 // State with a nil Store lives in memory only: Changes is not for it.
-func New(store Store, gate *Gate) *State {
+func New(store Store, ledger Ledger, gate *Gate) *State {
 	return &State{
-		store: store, gate: gate, coldDue: Never,
+		store: store, ledger: ledger, gate: gate, coldDue: Never,
 		slots:     map[int64]*slot{},
 		returning: queue{byDue: true}, leased: queue{byDue: true}, waiting: queue{byDue: true},
 	}
@@ -152,17 +154,17 @@ func (s *State) Admit(offset int64, source int, keys Keys, attempts int) error {
 	return nil
 }
 
-// Drop finishes a message without its holder's consent, and reports whether it was
-// unfinished. The holder may still answer, to no effect. Drop leaves alone a
+// End ends a message without its holder's consent, and reports whether it was
+// unfinished. The holder may still answer, to no effect. End leaves alone a
 // message that a commit is finishing.
-func (s *State) Drop(offset int64) (bool, error) {
+func (s *State) End(offset int64, why Reason) (bool, error) {
 	m, err := s.find(offset)
 	if err != nil || m == nil || m.claimed {
 		return false, err
 	}
 	serial := m.serial
 	m.dropped = m.Status == Leased
-	err = s.finish(m)
+	err = s.finish(m, why)
 	if m.dropped {
 		m.serial = serial
 	}
@@ -186,12 +188,13 @@ func (s *State) Discard(row Row) {
 	s.move(m, Done)
 }
 
-// finish ends a message and passes its keys on.
-func (s *State) finish(m *slot) error {
+// finish is the one place where a message ends. It passes the keys on, and tells the Ledger.
+func (s *State) finish(m *slot, why Reason) error {
 	if err := s.leaveLines(m); err != nil {
 		return err
 	}
 	s.move(m, Done)
+	s.ledger.Ended(m.Offset, why)
 	if !m.stored {
 		s.untouch(m)
 		delete(s.slots, m.Offset)

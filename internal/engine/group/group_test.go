@@ -19,7 +19,10 @@ type bench struct {
 	t      *testing.T
 	store  *memoryStore
 	member *Member
+	ends   []Reason
 }
+
+func (b *bench) Ended(_ int64, why Reason) { b.ends = append(b.ends, why) }
 
 type memoryStore struct {
 	rows  map[int64]Row
@@ -58,7 +61,7 @@ func newBench(t *testing.T, keys ...uint64) *bench {
 }
 
 func (b *bench) start() {
-	b.State = New(b.store, new(Gate))
+	b.State = New(b.store, b, new(Gate))
 	b.member = &Member{Timeout: time.Minute, MaxAttempts: 2, Backoff: []time.Duration{time.Second}}
 }
 
@@ -166,7 +169,7 @@ func TestDroppingParkedMessagesMendsTheirLine(t *testing.T) {
 	b := newBench(t, 7, 7, 7, 7, 7)
 	b.save()
 	for _, offset := range []int64{2, 1, 4} {
-		dropped, err := b.Drop(offset)
+		dropped, err := b.End(offset, Dropped)
 		require.NoError(t, err)
 		require.True(t, dropped)
 	}

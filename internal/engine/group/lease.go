@@ -190,14 +190,14 @@ func (l *Lease) Ack() error {
 	if l.Held() {
 		l.slot.holder.pace = pace{}
 	}
-	return l.Skip()
+	return l.End(Acked)
 }
 
-// Skip finishes a message that turns out not to be for delivery.
-func (l *Lease) Skip() error {
+// End ends the message, as when it turns out not to be for delivery.
+func (l *Lease) End(why Reason) error {
 	held, err := l.answer()
 	if held {
-		return l.state.finish(l.slot)
+		return l.state.finish(l.slot, why)
 	}
 	return err
 }

@@ -50,6 +50,7 @@ func (s *State) GiveUp(offset int64) (bool, error) {
 	if m.Cause == "" {
 		m.Cause = "abandoned"
 	}
+	m.Reason = Abandoned
 	s.move(m, GivenUp)
 	return true, nil
 }

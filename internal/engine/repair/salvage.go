@@ -81,7 +81,7 @@ func (s *salvager) rebuild() error {
 		})
 	}
 	if err == nil && !s.files.Whole {
-		err = s.commit(func(tx *topics.Tx) { tx.NameDelays() })
+		err = s.commit(func(tx *topics.Tx) { store.NameDelays(tx.Batch.Batch) })
 	}
 	if err == nil {
 		_, err = s.Queue.CommitNow(commit.Closing, nil)

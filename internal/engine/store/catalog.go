@@ -4,33 +4,8 @@ import (
 	"iter"
 	"time"
 
+	"github.com/mq/mq/internal/engine/group"
 	"github.com/mq/mq/internal/errs"
-)
-
-// These are the kinds of row in the state table. docs/format.md lists what follows each in a key.
-const (
-	kindValuePiece   = 'A'
-	kindFiredCopy    = 'F'
-	kindGarbage      = 'L'
-	kindArrivals     = 'T'
-	kindValue        = 'a'
-	kindDamaged      = 'b'
-	kindCounts       = 'c'
-	kindDue          = 'd'
-	kindFired        = 'f'
-	kindSubscription = 'g'
-	kindRemovedAhead = 'h'
-	kindRuns         = 'k'
-	kindRecheck      = 'l'
-	kindName         = 'n'
-	kindTail         = 'o'
-	kindTick         = 'p'
-	kindRow          = 'r'
-	kindScheduled    = 's'
-	kindTopic        = 't'
-	kindDedup        = 'u'
-	kindWait         = 'w'
-	kindRemoved      = 'x'
 )
 
 const headKey = "head"
@@ -223,7 +198,6 @@ type Cursors [Sources]int64
 // finished, unless it has a row.
 type Position struct {
 	Cursors Cursors
-	Dropped int64
 	// Offsets, if not nil, are what a client of the log has set for each queue, or
 	// group.None. The cursor then follows them.
 	Offsets []int64
@@ -238,14 +212,31 @@ type Selection struct {
 	Ordered bool
 }
 
+func (f fields) selection(s Selection) fields {
+	f = f.ints(bit(s.Ordered)).text(s.Where)
+	for _, tag := range s.Tags {
+		f = f.text(tag)
+	}
+	return f
+}
+
+// readSelection reads to the end of the payload.
+func (f *fields) readSelection() Selection {
+	s := Selection{Ordered: f.bool(), Where: f.readText()}
+	for len(*f) > 0 {
+		s.Tags = append(s.Tags, f.readText())
+	}
+	return s
+}
+
 // Subscription is one group's reading of one topic.
 type Subscription struct {
 	ID, TopicID int64
 	Group       string
 	Position
 	Selection
-	Paused  bool
-	Expired int64 // So many messages expired before it had finished them.
+	Paused bool
+	Ledger Ledger
 	// Waiting and Parked count the rows that Open does not read.
 	Waiting, Parked int
 	// Retired says that only its rows are left, to be deleted.
@@ -262,34 +253,34 @@ type Handover struct {
 
 // PutSubscription stores a subscription.
 func (b *Batch) PutSubscription(s Subscription) {
-	f := ints(s.TopicID, s.Cursors[FromTopic], s.Cursors[FromRetries], s.Dropped).list(s.Offsets).text(s.Group)
-	f = f.ints(s.NotBefore, int64(s.Waiting), int64(s.Parked), bit(s.Paused), s.Expired)
-	f = f.ints(bit(s.Retired))
+	l := &s.Ledger
+	f := make(fields, 0, 64+len(s.Group)).ints(s.TopicID, s.Cursors[FromTopic], s.Cursors[FromRetries], l.Counts[group.Dropped]).list(s.Offsets).text(s.Group)
+	f = f.ints(s.NotBefore, int64(s.Waiting), int64(s.Parked), bit(s.Paused), l.Counts[group.Expired], bit(s.Retired))
 	if s.Retired {
 		f = f.ints(s.Heir).ints(s.From[:]...).ints(s.To[:]...)
-	} else {
-		f = f.ints(bit(s.Ordered)).text(s.Where)
-		for _, tag := range s.Tags {
-			f = f.text(tag)
-		}
 	}
+	f = f.ints(l.ID, l.Number, l.Since).ints(l.From[:]...).list(l.Counts[:]).selection(s.Selection)
 	b.putIfChanged(tableState, stateKey(kindSubscription, s.ID), f)
 }
 
 func parseSubscription(id int64, f fields) Subscription {
 	s := Subscription{ID: id, TopicID: f.int()}
-	s.Cursors, s.Dropped = Cursors{f.int(), f.int()}, f.int()
+	l := &s.Ledger
+	s.Cursors, l.Counts[group.Dropped] = Cursors{f.int(), f.int()}, f.int()
 	s.Offsets, s.Group = f.readList(), f.readText()
 	s.NotBefore, s.Waiting, s.Parked = f.optional(), int(f.optional()), int(f.optional())
-	s.Paused, s.Expired = f.optional() != 0, f.optional()
+	s.Paused, l.Counts[group.Expired] = f.optional() != 0, f.optional()
 	s.Retired = f.optional() != 0
 	if s.Retired {
 		s.Handover = Handover{f.int(), Cursors{f.int(), f.int()}, Cursors{f.int(), f.int()}}
-	} else if len(f) > 0 {
-		s.Ordered, s.Where = f.bool(), f.readText()
-		for len(f) > 0 {
-			s.Tags = append(s.Tags, f.readText())
+	}
+	l.ID, l.From = id, s.Cursors // An older format tells nothing of how the earlier messages ended.
+	if len(f) > 0 {
+		l.ID, l.Round, l.From = f.int(), Round{f.int(), f.int()}, Cursors{f.int(), f.int()}
+		for reason := range f.int() {
+			l.Counts[reasonOf(reason)] = f.int()
 		}
+		s.Selection = f.readSelection()
 	}
 	return s
 }

@@ -6,12 +6,6 @@ import (
 	"github.com/mq/mq/internal/record"
 )
 
-// Format version 2 has these two indexes by time, besides the due index.
-const (
-	oldDedupExpiry = 'e'
-	oldExpiry      = 'z'
-)
-
 // Conversion goes once through all rows, in steps that reuse the room they free. It moves those of
 // format version 2 to the due index, and deletes those that have outlived their records, as that
 // version and Salvage leave them. Any step may be repeated. The zero value is at the start.
@@ -21,7 +15,14 @@ type Conversion struct{ from []byte }
 // An expiry that is due by the wall time now stays even without its record, because firing counts the message.
 func (c Conversion) Step(b *Batch, limit int, now int64) (next Conversion, more bool) {
 	seen := 0
-	for _, prefix := range [][]byte{stateKey(kindDue, Expiries), {oldDedupExpiry}, {kindFired}, {kindName}, {oldExpiry}} {
+	for letter, kind := range &kinds {
+		if kind.convert == nil {
+			continue
+		}
+		prefix := []byte{byte(letter)}
+		if letter == kindDue { // No other owner's timers go with a record.
+			prefix = stateKey(kindDue, Expiries)
+		}
 		from := prefix
 		if bytes.HasPrefix(c.from, prefix) {
 			from = c.from
@@ -34,7 +35,7 @@ func (c Conversion) Step(b *Batch, limit int, now int64) (next Conversion, more 
 				return Conversion{key}, true
 			}
 			seen++
-			if !convertRow(b, key, payload, now) {
+			if !kind.convert(converter{b, now}, key, payload) {
 				b.delete(tableState, key)
 			}
 		}
@@ -42,31 +43,46 @@ func (c Conversion) Step(b *Batch, limit int, now int64) (next Conversion, more 
 	return Conversion{}, false
 }
 
-// convertRow reports whether the row itself stays.
-func convertRow(b *Batch, key []byte, f fields, now int64) (stays bool) {
-	switch key[0] {
-	case kindDue:
-		return stateNumber(key, 1) <= now || b.Record(stateNumber(key, 2)) != nil
-	case kindName:
-		r := b.Record(parseNamed(f).LogOffset)
-		return r != nil && (!record.IsWaitingTopic(string(r.Topic())) || b.Contains(Waits, r.LogOffset()))
-	case kindFired:
-		fired := Fired{stateNumber(key, 0), f.int(), f.int()}
-		if b.Record(fired.Copy) == nil {
-			b.Remove(FiredCopies, fired.Copy)
-			return false
-		}
-		b.PutFired(fired)
-		return true
-	case oldDedupExpiry:
-		topicID, digest := stateNumber(key, 1), Digest{stateNumber(key, 2), stateNumber(key, 3)}
-		if first, ok := b.FirstSend(topicID, digest); ok {
-			b.PutTimer(first.timer(topicID, digest))
-		}
-	case oldExpiry:
-		if t := ExpiryTimer(stateNumber(key, 0), f.int(), f.int(), f.bool()); t.At <= now || b.Record(t.Offset) != nil {
-			b.PutTimer(t)
-		}
+// converter is a step's batch, and its wall time.
+type converter struct {
+	*Batch
+	now int64
+}
+
+func convertExpiry(b converter, key []byte, _ fields) bool {
+	return stateNumber(key, 1) <= b.now || b.Record(stateNumber(key, 2)) != nil
+}
+
+func convertSaved(b converter, key []byte, _ fields) bool {
+	return b.Record(stateNumber(key, 0)) != nil
+}
+
+func convertName(b converter, _ []byte, f fields) bool {
+	r := b.Record(parseNamed(f).LogOffset)
+	return r != nil && (!record.IsWaitingTopic(string(r.Topic())) || b.Contains(Waits, r.LogOffset()))
+}
+
+func convertFired(b converter, key []byte, f fields) bool {
+	fired := Fired{stateNumber(key, 0), f.int(), f.int()}
+	if b.Record(fired.Copy) == nil {
+		b.Remove(FiredCopies, fired.Copy)
+		return false
+	}
+	b.PutFired(fired)
+	return true
+}
+
+func convertOldDedupExpiry(b converter, key []byte, _ fields) bool {
+	topicID, digest := stateNumber(key, 1), Digest{stateNumber(key, 2), stateNumber(key, 3)}
+	if first, ok := b.FirstSend(topicID, digest); ok {
+		b.PutTimer(first.timer(topicID, digest))
+	}
+	return false
+}
+
+func convertOldExpiry(b converter, key []byte, f fields) bool {
+	if t := ExpiryTimer(stateNumber(key, 0), f.int(), f.int(), f.bool()); t.At <= b.now || b.Record(t.Offset) != nil {
+		b.PutTimer(t)
 	}
 	return false
 }

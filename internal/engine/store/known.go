@@ -1,8 +1,6 @@
 package store
 
 import (
-	"bytes"
-
 	"github.com/mq/mq/internal/record"
 )
 
@@ -146,26 +144,4 @@ func (s *Salvage) noteCopiedWaits(hasLostRows func(offset int64) bool) error {
 		}
 	}
 	return nil
-}
-
-// adoptRow copies what a row says for sure although other rows are lost. The
-// engine makes waits and expiries anew, from the records.
-func (k *known) adoptRow(gathered *Snapshot, b *Batch, key, payload []byte) {
-	switch key[0] {
-	case kindTick:
-		b.put(tableState, bytes.Clone(key), bytes.Clone(payload))
-	case kindName:
-		if k.topicIDs[stateNumber(key, 0)] {
-			b.put(tableState, bytes.Clone(key), bytes.Clone(payload))
-		}
-	case kindFired:
-		if fired, _ := gathered.FiredAt(stateNumber(key, 0)); k.topicIDs[fired.TopicID] {
-			b.PutFired(fired)
-		}
-	case kindDedup:
-		topicID, digest := stateNumber(key, 0), Digest{stateNumber(key, 1), stateNumber(key, 2)}
-		if first, _ := gathered.FirstSend(topicID, digest); k.topicIDs[topicID] {
-			b.PutFirstSend(topicID, digest, first)
-		}
-	}
 }

@@ -45,7 +45,7 @@ func (b *Batch) PutRow(id int64, row group.Row) (grown int) {
 	}
 	order, unique := row.Lines[group.OrderLine], row.Lines[group.UniqueLine]
 	f := ints(int64(row.Source), int64(row.Status), int64(row.Attempts), int64(row.Crashes), bit(row.Alone), row.Due, int64(order.Key), order.Next)
-	f = f.text(row.Cause).ints(bit(row.Released), order.Previous, row.DueSince-row.Due, int64(row.MaxBatch))
+	f = f.text(row.Cause).ints(bit(row.Released)|int64(row.Reason)<<1, order.Previous, row.DueSince-row.Due, int64(row.MaxBatch))
 	if unique.Key != 0 {
 		f = f.ints(int64(unique.Key), unique.Next, unique.Previous)
 	}
@@ -59,7 +59,9 @@ func parseRow(offset int64, f fields) group.Row {
 		Alone: f.bool(), Due: f.int(),
 	}
 	order := group.Link{Key: uint64(f.int()), Next: f.int()}
-	row.Cause, row.Released, order.Previous = f.readText(), f.optional() != 0, f.optional()
+	row.Cause = f.readText()
+	flags := f.optional()
+	row.Released, row.Reason, order.Previous = flags&1 != 0, reasonOf(flags>>1), f.optional()
 	row.DueSince, row.MaxBatch = row.Due+f.optional(), int(f.optional())
 	if row.Status != group.Parked {
 		order.Previous = group.None // Older formats have 0 here.

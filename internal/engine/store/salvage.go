@@ -82,7 +82,7 @@ func (s *Salvage) Install(path string) error {
 	for range 2 {
 		err := s.Rebuilt.Write(func(b *Batch) Head {
 			b.ForceCommit()
-			return b.Recount(s.Rebuilt.Head())
+			return recount(b, s.Rebuilt.Head())
 		})
 		if err != nil {
 			return err
@@ -361,53 +361,12 @@ func (s *Salvage) adoptState(gathered *Snapshot) {
 					from = bytes.Clone(key)
 					break
 				}
-				s.adoptRow(gathered, b, &head, key, payload)
+				if salvage := kinds[key[0]].salvage; salvage != nil {
+					salvage(adoption{s, gathered, b, &head}, key, payload)
+				}
 			}
 			return head
 		}))
 	}
-	Check(s.Rebuilt.Write(func(b *Batch) Head { return b.Recount(head) }))
-}
-
-func (s *Salvage) adoptRow(gathered *Snapshot, b *Batch, head *Head, key, payload []byte) {
-	switch key[0] {
-	case kindTopic:
-		t := parseTopic(stateNumber(key, 0), payload)
-		head.NextID = max(head.NextID, t.ID+1)
-		if !s.Whole {
-			t.Floor, t.Finishes, t.OnlyTraces = s.known.topics[t.Name].Floor, nil, false
-		}
-		t.Swept, t.Latest.From = t.Floor, t.Floor
-		if s.known.topicIDs[t.ID] {
-			b.PutTopic(t)
-		}
-	case kindSubscription:
-		sub := parseSubscription(stateNumber(key, 0), payload)
-		head.NextID = max(head.NextID, sub.ID+1)
-		switch {
-		case s.Whole && (sub.Retired || s.known.topicIDs[sub.TopicID]):
-			b.PutSubscription(sub)
-		case s.known.subscriptions[groupTopic{sub.Group, sub.TopicID}] != sub.ID:
-		case s.known.topicIDs[sub.TopicID]:
-			start := s.known.starts[sub.ID]
-			sub.Cursors, sub.Offsets = start.Cursors, start.Offsets
-			b.PutSubscription(sub)
-		default:
-			s.report.Lose("group %q: its position in a topic", sub.Group)
-		}
-	case kindValue:
-		name := string(key[1:])
-		if value, whole := gathered.joinValue(name, payload); whole {
-			b.SetValue(name, value)
-		} else {
-			s.report.Lose("the value of key %.64q", name)
-		}
-	case kindValuePiece, kindGarbage, kindRuns, kindRecheck, kindDamaged, kindRemoved, kindRemovedAhead, kindCounts:
-	default:
-		if s.Whole {
-			b.put(tableState, bytes.Clone(key), bytes.Clone(payload))
-		} else {
-			s.known.adoptRow(gathered, b, key, payload)
-		}
-	}
+	Check(s.Rebuilt.Write(func(b *Batch) Head { return recount(b, head) }))
 }

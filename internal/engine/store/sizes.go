@@ -13,8 +13,8 @@ type rowSizes map[byte]int64
 
 // These stand in rowSizes for what is not a kind of row.
 const (
-	waitingRecords = 0   // the records of delays and halves
-	dedupTimers    = 'e' // the part of the due index that DedupKeys owns
+	waitingRecords = 0              // the records of delays and halves
+	dedupTimers    = oldDedupExpiry // the part of the due index that DedupKeys owns
 )
 
 // count adds a row (+1) or takes one away (-1). A nil value is no row.
@@ -49,14 +49,4 @@ func (r rowSizes) encode() (f fields) {
 		}
 	}
 	return f
-}
-
-// StateSizes says what the rows of the state are for, in stored bytes.
-type StateSizes struct {
-	Unfinished int64 // These are the rows of messages that groups have begun.
-	Waits      int64 // These are the delays and halves, with their records.
-	Dedup      int64
-	Names      int64 // These go with their messages.
-	Values     int64
-	Other      int64
 }

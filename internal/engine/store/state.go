@@ -34,6 +34,17 @@ func RowsOf(subscriptionID int64) Set { return Set{kindRow, subscriptionID} }
 // expired, and dead letters that have been discarded or redriven.
 func RemovedFrom(topicID int64) Set { return Set{kindRemoved, topicID} }
 
+// PutRemoved adds a message to RemovedFrom, at a steady time.
+func (b *Batch) PutRemoved(topicID, offset, at int64) {
+	b.put(tableState, RemovedFrom(topicID).key(offset), ints(at))
+}
+
+// RemovedAt returns the time that PutRemoved was given, or 0.
+func (s *Snapshot) RemovedAt(topicID, offset int64) int64 {
+	f := fields(s.get(tableState, RemovedFrom(topicID).key(offset)))
+	return f.optional()
+}
+
 func (set Set) key(offset int64) []byte {
 	if set.id == group.None {
 		return stateKey(set.kind, offset)
@@ -334,19 +345,5 @@ func (s *Snapshot) StateSizes() StateSizes {
 			sizes.count(w.key, w.value, +1)
 		}
 	})
-	take := func(kinds ...byte) (size int64) {
-		for _, kind := range kinds {
-			size += sizes[kind]
-			delete(sizes, kind)
-		}
-		return size
-	}
-	found := StateSizes{
-		Unfinished: take(kindRow, kindTail), Waits: take(kindWait, kindScheduled, waitingRecords),
-		Dedup: take(kindDedup, dedupTimers), Names: take(kindName), Values: take(kindValue, kindValuePiece),
-	}
-	for _, size := range sizes {
-		found.Other += size
-	}
-	return found
+	return sizes.byUse()
 }

@@ -62,7 +62,7 @@ func raiseVersion(b *Batch, from int64) Head {
 	head.Converting = true
 	if from < 2 {
 		b.put(tableMeta, []byte(sizesKey), b.store.sizes.encode())
-		head = b.Recount(head)
+		head = recount(b, head)
 	}
 	return head
 }
@@ -72,7 +72,7 @@ func deriveRows(b *Batch, from int64) {
 		cutLastValues(b)
 		indexRows(b)
 		linkBackwards(b)
-		b.NameDelays()
+		NameDelays(b)
 	}
 	if from < 3 {
 		lineUpUniqueKeys(b)
@@ -181,7 +181,7 @@ func linkBackwards(b *Batch) {
 
 // NameDelays has each delay's unique key lead to it, and its id unless that does so by itself.
 // It is for version 1, and for Salvage. A name that a later message has is left to that.
-func (b *Batch) NameDelays() {
+func NameDelays(b *Batch) {
 	for w := range b.WaitsFrom(0) {
 		r := b.Record(w.Offset)
 		if w.IsHalf() || r == nil {

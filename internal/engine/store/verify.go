@@ -50,9 +50,9 @@ func (s *Snapshot) tally() tally {
 	return t
 }
 
-// Recount works out from the rows all the counts that are stored beside them, and
+// recount works out from the rows all the counts that are stored beside them, and
 // returns the head with its part of those.
-func (b *Batch) Recount(head Head) Head {
+func recount(b *Batch, head Head) Head {
 	t := b.tally()
 	for s := range b.Subscriptions() {
 		s.Waiting, s.Parked = t.waiting[s.ID], t.parked[s.ID]
@@ -170,17 +170,17 @@ type ReferenceWalk struct{ after []byte }
 // Step visits at most max of them, each with its owner and whether the due index
 // has it if it should, and reports whether there are more.
 func (w *ReferenceWalk) Step(s *Snapshot, max int, visit func(owner, offset int64, indexed bool)) (more bool) {
-	for _, kind := range []byte{kindRow, kindWait} {
-		from := []byte{kind}
-		if len(w.after) > 0 && w.after[0] > kind {
+	for letter, kind := range &kinds {
+		from := []byte{byte(letter)}
+		if kind.awaits == nil || len(w.after) > 0 && w.after[0] > from[0] {
 			continue
-		} else if len(w.after) > 0 && w.after[0] == kind {
+		} else if len(w.after) > 0 && w.after[0] == from[0] {
 			from = append(w.after, 0)
 		}
 		for key, payload := range s.scan(tableState, from, 1) {
-			owner, due, offset := dueEntryOf(key, payload)
+			owner, due, offset := kind.awaits(key, payload)
 			indexed := due == group.None || s.get(tableState, stateKey(kindDue, owner, due, offset)) != nil
-			if kind == kindWait && owner <= WallDelays {
+			if letter == kindWait && owner <= WallDelays {
 				indexed = indexed && s.get(tableState, parseWait(offset, payload).scheduledKey()) != nil
 			}
 			visit(owner, offset, indexed)
@@ -194,11 +194,12 @@ func (w *ReferenceWalk) Step(s *Snapshot, max int, visit func(owner, offset int6
 	return false
 }
 
-func dueEntryOf(key, payload []byte) (owner, due, offset int64) {
-	if key[0] == kindWait {
-		w := parseWait(stateNumber(key, 0), payload)
-		return w.Owner, w.Due, w.Offset
-	}
+func waitAwaits(key, payload []byte) (owner, due, offset int64) {
+	w := parseWait(stateNumber(key, 0), payload)
+	return w.Owner, w.Due, w.Offset
+}
+
+func rowAwaits(key, payload []byte) (owner, due, offset int64) {
 	row := parseRow(stateNumber(key, 1), payload)
 	return stateNumber(key, 0), dueTime(row), row.Offset
 }

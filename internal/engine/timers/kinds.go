@@ -24,7 +24,7 @@ func Kinds(log *topics.Log, groups *delivery.Groups, dedupWindow time.Duration) 
 		Fire: forgetDedupKey,
 	}, {
 		Owners: []Owner{{ID: store.WallDelays, Wall: true}, {ID: store.SteadyDelays}},
-		Fire: func(b *commit.Batch, t store.Timer) bool { return release(log.In(b), t) },
+		Fire:   func(b *commit.Batch, t store.Timer) bool { return release(log.In(b), t) },
 	}}
 }
 

@@ -16,7 +16,7 @@ import (
 
 // Remove takes a message that is kept out of its topic.
 func (tx *Tx) Remove(t *Topic, offset int64) {
-	tx.Add(store.RemovedFrom(t.id), offset)
+	tx.PutRemoved(t.id, offset, tx.Head.Time)
 	s := tx.stage(t)
 	s.Tally.Extra--
 	s.removed = true
@@ -99,6 +99,14 @@ func (v *View) CountFrom(offset int64) int64 {
 	b := v.block(offset)
 	before, _ := b.Split(offset)
 	return v.entryCount() - b.Count - int64(len(before))
+}
+
+// CountBetween returns how many messages there are from one offset, or from Floor, up to another.
+func (v *View) CountBetween(from, to int64) int64 {
+	if from >= to {
+		return 0
+	}
+	return v.CountFrom(from) - v.CountFrom(to) - v.CountRemoved(max(from, v.Floor), to)
 }
 
 // RemovedFrom returns how many messages have been removed from a subscription's cursor on.

@@ -100,10 +100,10 @@ func (tx *Tx) PassUniqueKey(w store.Wait, d *Draft) {
 // MayHaveRows reports whether ForgetRecord may have work for a record.
 func MayHaveRows(s *store.Snapshot, r record.Record) bool {
 	indexed := record.IndexedIn(r.Properties())
-	return len(indexed.UniqueKey) > 0 || len(indexed.ExpireAt) > 0 || s.Has(store.FiredCopies, r.LogOffset())
+	return len(indexed.UniqueKey) > 0 || len(indexed.ExpireAt) > 0 || s.Has(store.FiredCopies, r.LogOffset()) || store.HasAnnotations(s, r.LogOffset())
 }
 
-// ForgetRecord deletes the rows that go with a dead record: its name, its expiry, and the way to it from its delay.
+// ForgetRecord deletes the rows that go with a dead record: its name, expiry, notes and saved values, and the way to it from its delay.
 // An expiry that is due is left to fire, since a member may have ended the message, and only firing has the topic count it.
 func (tx *Tx) ForgetRecord(r record.Record) {
 	indexed, offset := record.IndexedIn(r.Properties()), r.LogOffset()
@@ -120,4 +120,5 @@ func (tx *Tx) ForgetRecord(r record.Record) {
 	if tx.Has(store.FiredCopies, offset) {
 		tx.DeleteFired(offset)
 	}
+	store.DeleteAnnotations(tx.Batch.Batch, offset)
 }

@@ -1,0 +1,160 @@
+package delivery
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/mq/mq/internal/engine/commit"
+	"github.com/mq/mq/internal/engine/group"
+	"github.com/mq/mq/internal/engine/store"
+)
+
+// A message ends for a group in one of two ways, and the ledger counts and records both:
+//
+//   - By itself, through ledger.Ended. Any reason but an ack leaves a note.
+//   - Among others, when jumpLocked moves a cursor past them unread. That leaves one stretch for them all.
+//
+// What members read is a stretch too, which stays open while the cursor advances. A message in it that has
+// no note was filtered if the stretch's filter rejects it, and else acked. So reading stores nothing more.
+//
+// When a cursor goes back, a new round begins. Its stretches take the place of
+// the old ones, and the notes of earlier rounds do not count within them.
+
+// ledger is how a subscription's messages have ended. It is written behind, with the cursors. The mutex guards it.
+type ledger struct {
+	store.Ledger
+	countsOnly      bool // it is a broadcast's, and never stored
+	unsaved, saving entries
+	pruneAt         store.Cursors // the writer's: no stored stretch ends before this
+}
+
+// entries is what a ledger has recorded, oldest first.
+type entries struct {
+	notes     []note
+	stretches []stretch
+}
+
+type note struct {
+	offset int64
+	store.Note
+}
+
+type stretch struct {
+	source int
+	store.Stretch
+}
+
+func (e entries) then(later entries) entries {
+	return entries{slices.Concat(e.notes, later.notes), slices.Concat(e.stretches, later.stretches)}
+}
+
+// Ended implements group.Ledger.
+func (l *ledger) Ended(offset int64, why group.Reason) { l.endedIn(l.Number, offset, why) }
+
+func (l *ledger) endedIn(round, offset int64, why group.Reason) {
+	l.Counts[why]++
+	if why != group.Acked && !l.countsOnly {
+		l.unsaved.notes = append(l.unsaved.notes, note{offset, store.Note{LedgerID: l.ID, Round: round, Reason: why}})
+	}
+}
+
+func (l *ledger) add(source int, s store.Stretch) {
+	if s.From < s.To && !l.countsOnly {
+		l.unsaved.stretches = append(l.unsaved.stretches, stretch{source, s})
+	}
+}
+
+// changes returns what is to be stored. saved must follow before the next call.
+func (l *ledger) changes() entries {
+	l.saving, l.unsaved = l.unsaved, entries{}
+	return l.saving
+}
+
+func (l *ledger) saved(stored bool) {
+	if !stored {
+		l.unsaved, l.pruneAt = l.saving.then(l.unsaved), store.Cursors{}
+	}
+	l.saving = entries{}
+}
+
+func (s *subscription) stretches(source int) store.Stretches {
+	return store.Stretches{LedgerID: s.ledger.ID, Source: source}
+}
+
+// openStretchLocked returns what has been read of a source since its cursor last jumped. A client that keeps offsets tells no reasons.
+func (s *subscription) openStretchLocked(source int) store.Stretch {
+	open := store.Stretch{From: s.ledger.From[source], To: s.Cursors[source], Reason: group.Acked, Round: s.ledger.Round}
+	switch {
+	case source == store.FromRetries:
+	case s.Offsets != nil:
+		open.Reason = group.Unknown
+	default:
+		open.Selection = s.filter.selection(false)
+	}
+	return open
+}
+
+func (s *subscription) closeStretchLocked(source int) {
+	s.ledger.add(source, s.openStretchLocked(source))
+	s.ledger.From[source] = max(s.ledger.From[source], s.Cursors[source])
+}
+
+// beginRoundLocked must come before the filter changes, or the way in which the subscription is read.
+func (s *subscription) beginRoundLocked() {
+	for source := range store.Sources {
+		s.closeStretchLocked(source)
+	}
+	s.ledger.Round = store.Round{Number: s.ledger.Number + 1, Since: s.groups.clock.Now().Millis()}
+}
+
+// jumpLocked puts a cursor anywhere. If that is ahead, it ends the messages in between, of which there are count.
+func (s *subscription) jumpLocked(source int, to int64, why group.Reason, count int64) {
+	l := &s.ledger
+	if to == s.Cursors[source] {
+		s.ahead.discard()
+		return
+	} else if to < s.Cursors[source] {
+		s.beginRoundLocked()
+	}
+	s.closeStretchLocked(source)
+	l.add(source, store.Stretch{From: l.From[source], To: to, Reason: why, Round: l.Round})
+	l.Counts[why] += count
+	l.From[source] = to
+	s.moveCursorLocked(source, to)
+	s.startAtFloorsLocked()
+}
+
+// startAtFloorsLocked keeps out of a stretch that is still empty what had left the topic before it.
+func (s *subscription) startAtFloorsLocked() {
+	for source, t := range s.sources {
+		if from := &s.ledger.From[source]; t != nil && s.Cursors[source] <= *from {
+			*from = max(*from, t.State().Floor)
+		}
+	}
+}
+
+// saveStretches stores new stretches, and deletes some of those whose records have been swept.
+func (s *subscription) saveStretches(b *commit.Batch, added []stretch) {
+	pruneAt := &s.ledger.pruneAt
+	for _, a := range added {
+		s.stretches(a.source).Put(b.Batch, a.Stretch)
+		pruneAt[a.source] = 0
+	}
+	for source, t := range s.sources {
+		if t != nil && pruneAt[source] <= t.State().Swept {
+			_, pruneAt[source] = s.stretches(source).Prune(b.Batch, t.State().Swept, commit.JobRows)
+		}
+	}
+}
+
+// saveNotes writes each message's row once, however many groups have ended it.
+func saveNotes(b *commit.Batch, notes []note) {
+	slices.SortStableFunc(notes, func(a, b note) int { return cmp.Compare(a.offset, b.offset) })
+	for len(notes) > 0 {
+		row := store.NotesAt(b.Snapshot, notes[0].offset)
+		for ; len(notes) > 0 && notes[0].offset == row.Offset; notes = notes[1:] {
+			row.Add(notes[0].Note)
+		}
+		row.Put(b.Batch)
+	}
+}
