@@ -19,7 +19,7 @@ const (
 	minStep = time.Second
 	// Timers miss a suspend and a forward step, so a sleeper looks at the clock this often.
 	longestSleep = time.Minute
-	// Fake time has neither, and its tests would pay for each look.
+	// The time of testing/synctest has neither, and each needless look would slow its tests.
 	longestFakeSleep = 365 * 24 * time.Hour
 )
 
@@ -33,7 +33,7 @@ type Instant struct {
 // Steady returns the steady time.
 func (i Instant) Steady() time.Time { return shifted(i.Wall, i.Skew) }
 
-// shifted is t.Add(d), which is worth skipping for each message.
+// shifted is t.Add(d). It is called for each message and d is mostly 0, so it skips that case.
 func shifted(t time.Time, d time.Duration) time.Time {
 	if d == 0 {
 		return t
@@ -57,7 +57,7 @@ func (i Instant) SteadyOf(wall int64) int64 {
 
 // Ceil rounds a time up to Unix milliseconds. The result is positive, and far from overflowing.
 func Ceil(t time.Time) int64 {
-	const farthest = 1 << 52 // This is in seconds.
+	const farthest = 1 << 52 // seconds
 	switch {
 	case t.Unix() > farthest:
 		return farthest * 1000
@@ -70,7 +70,7 @@ func Ceil(t time.Time) int64 {
 // Clock is safe for concurrent use.
 type Clock struct {
 	origin  time.Time
-	mu      sync.Mutex // It is held to replace setting.
+	mu      sync.Mutex // held to replace setting
 	setting atomic.Pointer[setting]
 }
 
@@ -109,7 +109,7 @@ func (c *Clock) driftAt(system time.Time, s *setting) time.Duration {
 	return time.Duration(system.UnixNano()-c.origin.UnixNano()) - system.Sub(c.origin) + s.stepped
 }
 
-// noteDrift answers a step of the wall clock.
+// noteDrift adjusts the skew if the wall clock has been stepped since the last call.
 func (s *setting) noteDrift(drift time.Duration) {
 	if step := drift - s.drift; step.Abs() >= minStep {
 		s.skew, s.drift = skewAfter(step, s.skew).Round(time.Millisecond), drift

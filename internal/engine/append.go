@@ -11,15 +11,15 @@ import (
 	"github.com/mq/mq/internal/engine/topics"
 )
 
-// Request is drafts that are stored together, all or none. The engine does not
-// touch it once it has reported the outcome.
+// Request is drafts that are stored together, all or none. It may be used again once Append has
+// returned nil or its Listener has been told. After an error from Append it may still be queued.
 type Request struct {
 	Drafts []Draft
 	// OneQueue has all drafts follow the first to its queue.
 	OneQueue bool
 	// Listener gets the outcome of an asynchronous request.
 	Listener Listener
-	// With, if set, runs first in the same commit. If it fails, no draft is stored.
+	// With, if set, runs first in the same commit, as an Op's Apply does. If it fails, no draft is stored.
 	With commit.Func
 
 	engine *Engine
@@ -73,7 +73,7 @@ func (r *appending) Apply(b *commit.Batch) error {
 	} else if err := r.With.Apply(b); err != nil {
 		return err
 	}
-	if len(r.Drafts) == 0 {
+	if len(r.Drafts) == 0 { // Only With writes, as when a periodic message skips a tick on a full store.
 		b.UpTo(space.Freeing)
 	} else if r.Drafts[0].IsTrace() {
 		b.Optional()
@@ -98,7 +98,7 @@ func (e *Engine) appendAll(tx *topics.Tx, drafts []Draft, oneQueue bool) {
 	}
 }
 
-// Scheduled is timers.List.
+// Scheduled yields a topic's delays, as timers.List does.
 func (e *Engine) Scheduled(ctx context.Context, topic string, afterDue time.Time, afterOffset int64) iter.Seq2[timers.Scheduled, error] {
 	return timers.List(ctx, e.log, e.clock, topic, afterDue, afterOffset)
 }

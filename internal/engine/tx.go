@@ -28,12 +28,12 @@ type Tx struct {
 	ended    bool
 
 	request commit.Request
-	err     error // its outcome so far; the writer's
+	err     error // its outcome so far, which only the writer reads
 	drafts  []Draft
 	claims  delivery.Claims
 	changes timers.Changes
 	writes  map[string][]byte // A nil value deletes.
-	// These are the sizes of the drafts and the writes.
+	// The sizes of the drafts and of the writes count towards maxUpdateBytes.
 	draftBytes, valueBytes int64
 	// readFrom is the earlier Updates, not yet on disk, whose writes this one has seen.
 	readFrom map[*Tx]struct{}
@@ -143,7 +143,7 @@ func (u *update) apply(b *commit.Batch) error {
 }
 
 func (u *update) Done(err error) error {
-	u.err, u.readFrom = err, nil // The latter would keep a chain of all earlier Updates alive.
+	u.err, u.readFrom = err, nil // readFrom would keep a chain of all earlier Updates in memory.
 	u.engine.values.withdraw((*Tx)(u))
 	u.claims.End(err == nil)
 	return err
@@ -166,14 +166,14 @@ func (tx *Tx) Append(drafts ...Draft) (int, error) {
 	return len(tx.drafts) - len(drafts), nil
 }
 
-// Draft returns one that was appended. After Commit it has its Result.
+// Draft returns the draft with an index that Append has given. After Commit it has its Result.
 func (tx *Tx) Draft(index int) *Draft { return &tx.drafts[index] }
 
 // Ack holds a lease until the Update ends, and finishes its message if that is stored.
 func (tx *Tx) Ack(l *Lease) error { return tx.claims.Add(&l.local) }
 
 // Change has the Update cancel a scheduled message, or move it if due is not zero.
-// It looks for the message on the writer, which has the Updates before this one.
+// It looks for the message on the writer, so that it finds what earlier Updates have queued.
 func (tx *Tx) Change(topic, name string, due Due) error {
 	e, change := tx.engine, timers.Change{Topic: topic, Name: name, Due: due}
 	if err := e.queue.Do(tx.ctx, func(b *commit.Batch) error { return change.Find(e.log.In(b)) }); err != nil {
@@ -221,6 +221,7 @@ func (tx *Tx) Get(key string) (value []byte, err error) {
 	return value, nil
 }
 
+// readQueued returns the write of an earlier Update that is not yet on disk. If that Update fails, so must this one.
 func (tx *Tx) readQueued(q queuedValue) []byte {
 	if tx.readFrom == nil {
 		tx.readFrom = map[*Tx]struct{}{}

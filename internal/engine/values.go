@@ -8,16 +8,16 @@ import (
 	"github.com/mq/mq/internal/engine/commit"
 )
 
-// values lies between the application's stored keys and a Tx. No snapshot stays
-// open while user code runs, so an Update reads through the writes that are still
-// queued, and a View through the values overwritten since it began.
+// values gives each Tx a steady picture of the application's keys, although no snapshot may stay
+// open while user code runs. Each read takes a new snapshot and corrects it: an Update adds the
+// writes of earlier Updates that are still queued, and a View puts back what was overwritten since it began.
 type values struct {
-	turn chan struct{} // It has a token while an Update's function runs.
+	turn chan struct{} // has a token while an Update's function runs
 
-	mu     sync.Mutex // It guards the rest, and each View's before. Its holder may queue a request.
+	mu     sync.Mutex // guards the fields below, and each View's before. Its holder may queue a request.
 	queued map[string]queuedValue
 	views  map[*Tx]struct{}
-	before map[string][]byte // These are the old values of the commit under way.
+	before map[string][]byte // what the commit under way overwrites, for a View that begins during it
 }
 
 type queuedValue struct {
@@ -42,7 +42,7 @@ func (v *values) queue(q *commit.Queue, tx *Tx) error {
 	return nil
 }
 
-// withdraw follows the end of an Update's commit, whether that stored it or not.
+// withdraw takes back an Update's queued writes when its commit has ended. They are then on disk, or have failed.
 func (v *values) withdraw(tx *Tx) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
@@ -118,7 +118,7 @@ func (v *values) oldValue(view *Tx, key string) ([]byte, bool) {
 	return old, changed
 }
 
-// restoreOld puts such values into a page, for the keys that it covers.
+// restoreOld gives the keys that a page covers the values that they had at a View's beginning.
 func (v *values) restoreOld(view *Tx, page map[string][]byte, covers func(key string) bool) {
 	v.mu.Lock()
 	defer v.mu.Unlock()

@@ -11,7 +11,8 @@ import (
 // maxAsyncBytes bounds the memory of requests that nobody is waiting for.
 const maxAsyncBytes = 16 << 20
 
-// Request is an Op on its way through a Queue, which does not touch it after Done if it is asynchronous.
+// Request is an Op on its way through a Queue. An asynchronous one may be used again from its Done on.
+// One whose caller has given up stays queued until the writer comes to it, so it must not be used again.
 type Request struct {
 	Op Op
 	// Bytes is about how much it adds.
@@ -19,8 +20,8 @@ type Request struct {
 	// Alone asks for a commit that has no job and no other operation.
 	Alone bool
 
-	first   bool        // it found the inbox empty
-	claimed atomic.Bool // by the writer, or by a caller that gives up
+	first   bool        // it found the inbox empty, so its caller must wake the writer or commit
+	claimed atomic.Bool // set by whoever comes first: the writer to apply it, or its caller to give up
 	taken   bool        // the writer has claimed it
 	err     error
 	done    chan struct{} // closed at the end; nil if it is asynchronous
@@ -96,7 +97,7 @@ func (in *inbox) drain(to []*Request) (_ []*Request, closed bool) {
 	return to, in.closed
 }
 
-// free follows the end of asynchronous requests.
+// free gives back the memory of asynchronous requests that have ended.
 func (in *inbox) free(bytes int64) {
 	in.mu.Lock()
 	defer in.mu.Unlock()

@@ -94,7 +94,7 @@ type Room interface {
 	IsPastQuota(Need) bool
 	// Make frees room, through commits of its own, or returns why it cannot.
 	Make(Need) error
-	// Relieve comes before each commit, to make up for what was not refused.
+	// Relieve comes before each commit. It frees room if work that is never refused, such as answers, has taken too much.
 	Relieve()
 }
 
@@ -123,7 +123,7 @@ func New(s *store.Store, c *clock.Clock, log Log) *Queue {
 	return q
 }
 
-// Connect names what commits serve. Jobs run in the order given.
+// Connect gives the Queue its parts, its room and more jobs. Jobs run in the order in which they were given.
 func (q *Queue) Connect(parts Parts, room Room, jobs ...Job) {
 	q.parts, q.room = parts, room
 	for _, job := range jobs {
@@ -202,7 +202,7 @@ func (q *Queue) Put(ctx context.Context, r *Request) error {
 	return q.inbox.put(r)
 }
 
-// Await is the other half. A lone caller who finds the writer asleep makes the
+// Await waits for a request that Put has queued. A lone caller who finds the writer asleep makes the
 // commit itself, which saves waking one thread and then the other.
 func (q *Queue) Await(ctx context.Context, r *Request) error {
 	if r.first && !q.commitInline() {
@@ -295,7 +295,7 @@ type followed struct {
 
 func (f followed) Done(err error) error { return f.next(err) }
 
-// CatchUp follows a jump of the clock, and returns when all that has become due is done.
+// CatchUp is called after a jump of the clock, and returns when all that has become due is done.
 func (q *Queue) CatchUp(ctx context.Context) (err error) {
 	defer q.Poke() // The writer's timer is for the old time.
 	for more := true; more && err == nil; {

@@ -84,11 +84,11 @@ type copier struct {
 	meter
 	copy    *store.Copy
 	discard func()          // deletes the copy and gives back its room, once
-	garbage *reclaim.Filter // It is nil if the copy is to have everything.
+	garbage *reclaim.Filter // leaves dead records out of the copy, unless it is nil
 }
 
-// reclaim frees room in place until there is none to free, or maxFree bytes are
-// free. It reports whether it has stopped for the second reason.
+// reclaim frees room within the file, in at most some passes, until no garbage is left or
+// maxFree bytes are free. stopped says that it has reached maxFree, and so may have left garbage.
 func (c *copier) reclaim(passes, maxFree int64) (stopped bool, err error) {
 	for more := true; more && !stopped && err == nil && passes > 0; passes-- {
 		err = c.Queue.Between(c.ctx, func() (err error) {
@@ -143,7 +143,7 @@ func (c *copier) run(atOnce, afterwards func() error) (err error) {
 	return afterwards()
 }
 
-// onWriter runs fn there whatever becomes of the commit. A writer that has ended needs it no more.
+// onWriter runs fn on the writer after the next commit, even if that fails. It does nothing once the Queue has closed or failed.
 func (c *copier) onWriter(fn func()) {
 	_ = c.Queue.DoThen(context.Background(), nil, func(error) error {
 		fn()
@@ -151,7 +151,7 @@ func (c *copier) onWriter(fn func()) {
 	})
 }
 
-// afterFold runs fn on the writer when bbolt has everything.
+// afterFold runs fn on the writer when the journal is empty, so that bbolt has the whole store.
 func (c *copier) afterFold(fn func() error) error {
 	return c.Queue.DoThen(c.ctx, func(b *commit.Batch) error {
 		b.Fold()
@@ -187,7 +187,7 @@ func (c *copier) copyAll(atOnce func() error) error {
 			return err
 		}
 	}
-	// Each round leaves less for the last, during which sends wait.
+	// Each round copies what has changed during the one before. That leaves little for Finish, during which sends wait.
 	const maxRounds, fewKeys = 8, 64
 	for range maxRounds {
 		keys, err := c.takeChanges()
@@ -217,7 +217,7 @@ func (c *copier) readNext() (size int64, done bool, err error) {
 	return size, done, err
 }
 
-// replace runs on the writer.
+// replace puts the copy in the place of the store's file. It runs on the writer.
 func (c *copier) replace() error {
 	err := c.copy.Replace()
 	c.Log.Remeasure()

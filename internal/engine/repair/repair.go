@@ -27,13 +27,13 @@ type Disk interface {
 	Replaced()
 }
 
-// conversion is the Job that drives a store.Conversion.
+// conversion keeps its place only in memory. After a restart it begins again, which store.Conversion allows.
 type conversion struct {
 	log *topics.Log
 	at  store.Conversion
 }
 
-// Conversion returns that Job.
+// Conversion returns the Job that converts the rows of an older format, a step in each commit, while Head.Converting is set.
 func Conversion(log *topics.Log) commit.Job { return &conversion{log: log} }
 
 func (c *conversion) Due(clock.Instant) int64 { return commit.DueIf(c.log.Head().Converting) }

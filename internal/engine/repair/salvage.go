@@ -43,7 +43,8 @@ func Salvage(ctx context.Context, from, to string, assemble func(*store.Store) (
 	return s.records, s.lost.list(), nil
 }
 
-// salvager fills a new store through parts whose writer it is itself.
+// salvager fills a new store with the records that were gathered from a damaged one. It makes the commits
+// itself, since the Queue of the new store never starts.
 type salvager struct {
 	meter
 	files *store.Salvage
@@ -51,10 +52,10 @@ type salvager struct {
 	gathered *store.Snapshot
 	records  int64
 	lost     findings
-	counted  map[*topics.Topic][]int64 // It has each queue's next offset, as far as the damaged file shows it.
+	counted  map[*topics.Topic][]int64 // each queue's next offset, as far as the damaged file shows it
 }
 
-// Expect allows for reading the file, and then what was gathered from it.
+// Expect sets the total of the progress. Each byte counts twice: once to gather it, and once to copy it.
 func (s *salvager) Expect(bytes int64) { s.total = 2 * bytes }
 
 // Lose notes a loss.
@@ -89,7 +90,8 @@ func (s *salvager) rebuild() error {
 	return err
 }
 
-// commit has a snapshot of its own, so that progress is reported outside any transaction.
+// commit runs fn in one commit to the new store. The snapshot of what was gathered lasts
+// only as long, so that progress is reported outside any transaction.
 func (s *salvager) commit(fn func(*topics.Tx)) error {
 	return s.files.Gathered.Read(func(gathered *store.Snapshot) {
 		s.gathered = gathered

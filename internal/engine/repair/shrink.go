@@ -24,14 +24,14 @@ type Shrinker struct {
 	Parts
 	live      func() (int64, error)
 	committed chan struct{}      // has a token when there has been a commit since the last look
-	cancel    context.CancelFunc // It also gives up a Compact that is under way.
+	cancel    context.CancelFunc // ends the goroutine, and any Compact that it has begun
 	stopped   chan struct{}
-	// least is how large the last Compact has left the file. Until it is twice that,
-	// or until much of what was live has gone, another would free little.
+	// least is the file's size after the last Compact, and liveThen its live bytes. Until the
+	// file has doubled or half of those have gone, another Compact would free little.
 	least, liveThen int64
 }
 
-// NewShrinker returns one. live returns the bytes that a compacted file must keep.
+// NewShrinker returns a Shrinker that has not started. live returns the bytes that a compacted file must keep.
 func (p Parts) NewShrinker(live func() (int64, error)) *Shrinker {
 	return &Shrinker{Parts: p, live: live, committed: make(chan struct{}, 1), stopped: make(chan struct{})}
 }
@@ -43,13 +43,13 @@ func (s *Shrinker) Start() {
 	go s.run(ctx)
 }
 
-// Stop returns when that has ended.
+// Stop ends its goroutine, and waits for that.
 func (s *Shrinker) Stop() {
 	s.cancel()
 	<-s.stopped
 }
 
-// NoteCommit follows each commit.
+// NoteCommit must be called after each commit, which may have freed room.
 func (s *Shrinker) NoteCommit() {
 	select {
 	case s.committed <- struct{}{}:

@@ -17,7 +17,7 @@ type Change struct {
 	Topic, Name string
 	Due         topics.Due
 
-	// found is what Find has found, if anything. Several messages may share an id, but not an offset.
+	// found is the message that Find has tied the change to, if it has been called.
 	found *delay
 }
 
@@ -116,11 +116,11 @@ func (cs *Changes) Add(c Change) error {
 	return nil
 }
 
-// Len returns how many there are.
+// Len returns the number of changes.
 func (cs *Changes) Len() int { return len(cs.list) }
 
-// Apply makes all the changes, or none. Two lead to one message only if
-// another call has moved it between them, and then the second finds nothing.
+// Apply makes all the changes, or none. Add tells messages apart by their offsets, so two changes are
+// for one message if another call has moved it in between. Apply then fails with errs.NotFound.
 func (cs *Changes) Apply(tx *topics.Tx) error {
 	if len(cs.list) == 0 {
 		return nil

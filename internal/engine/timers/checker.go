@@ -16,7 +16,7 @@ import (
 // longestCheckWait is as far as unanswered checks lengthen the wait for the next.
 const longestCheckWait = time.Hour
 
-// Checker finds the halves of one producer group whose Wait.Due lies an interval back.
+// Checker finds the halves of one producer group that are due for a check, which is an interval after their Wait.Due.
 type Checker struct {
 	halves    *Halves
 	owner     int64
@@ -24,7 +24,7 @@ type Checker struct {
 	maxChecks int // 0 for no limit
 }
 
-// NewChecker returns one. Close must follow.
+// NewChecker returns a Checker that abandons a half after maxChecks unanswered checks, or with 0 never. Close must follow.
 func (h *Halves) NewChecker(producerGroup string, interval time.Duration, maxChecks int) *Checker {
 	c := &Checker{h, topics.HalfOwner(producerGroup), interval, maxChecks}
 	h.locked(func() { h.checkers[c] = struct{}{} })
@@ -42,8 +42,8 @@ func (c *Checker) Close() {
 // DueHalf is a half that is claimed for a check.
 type DueHalf struct {
 	Offset int64
-	Record record.Record // It is a copy, or nil if the record is damaged.
-	Check  int           // It numbers this check, from 1.
+	Record record.Record // a copy, or nil if the record is damaged
+	Check  int           // the number of this check, from 1
 }
 
 // Next waits until a half is due, and claims it. Halves.Release must follow.
@@ -89,23 +89,19 @@ func (c *Checker) backoff(checks int) time.Duration {
 	return min(intervals*c.interval, longestCheckWait-c.interval)
 }
 
-// candidate is the unclaimed half that is due first, and what would change that.
+// candidate is the unclaimed half that is due first. since is its Wait.Due, and news is closed when another may come first.
 type candidate struct {
 	offset, since int64
-	due           int64 // It is clock.Never if there is no such half.
-	checking      bool  // Some check, of any group, is under way.
+	due           int64 // clock.Never if there is no such half
+	checking      bool  // some check, of any group, is under way
 	news          <-chan struct{}
 }
 
 func (c *Checker) oldest() (candidate, error) {
 	h, found := c.halves, candidate{due: clock.Never}
 	var busy map[int64]bool
-	var views *topics.Views
-	var err error
-	h.locked(func() {
-		busy, found.news = maps.Clone(h.busy), h.news.Wait()
-		views, err = h.log.ViewSome()
-	})
+	h.locked(func() { busy, found.news = maps.Clone(h.busy), h.news.Wait() })
+	views, err := h.log.ViewSome() // A half that is held since is found here, and then cannot be claimed.
 	if err != nil {
 		return found, err
 	}

@@ -19,13 +19,13 @@ type Halves struct {
 	log   *topics.Log
 	clock *clock.Clock
 
-	mu       sync.Mutex     // Its holder may start a snapshot.
+	mu       sync.Mutex     // Its holder takes no other lock.
 	busy     map[int64]bool // the halves that user code is deciding: true for a check, and false for their sender
 	checkers map[*Checker]struct{}
 	news     clock.Signal // a half has been added or released, or a checker has closed
 }
 
-// NewHalves returns those of a store.
+// NewHalves returns the Halves of a store. A half is a message that is stored, but hidden until its transaction is resolved.
 func NewHalves(q *commit.Queue, log *topics.Log) *Halves {
 	return &Halves{queue: q, log: log, clock: q.Clock(), busy: map[int64]bool{}, checkers: map[*Checker]struct{}{}}
 }
@@ -39,7 +39,7 @@ func (h *Halves) locked(fn func()) {
 // Wake has the checkers look again.
 func (h *Halves) Wake() { h.locked(h.news.Wake) }
 
-// NoteAppended follows the appending of a half. No check takes one that is Held before Release.
+// NoteAppended must be called for each half that a batch appends. If the half is Held, no check takes it before Release.
 func (h *Halves) NoteAppended(b *commit.Batch, d *topics.Draft) {
 	offset, held := d.Result.LogOffset, d.Held
 	if held {

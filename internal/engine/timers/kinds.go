@@ -15,11 +15,11 @@ import (
 // Kinds returns the kinds of timer that every store has.
 func Kinds(log *topics.Log, groups *delivery.Groups, dedupWindow time.Duration) []Kind {
 	return []Kind{{
-		// Members do not wait for this to fire, so it may be a little late.
+		// Members skip expired messages by themselves, so these timers may fire a little late.
 		Owners: []Owner{{ID: store.Expiries, Wall: true}}, Pause: 50 * time.Millisecond, Frees: true,
 		Fire: func(b *commit.Batch, t store.Timer) bool { return expire(log.In(b), groups, t) },
 	}, {
-		// It fires more in a commit than one can set, so that no traffic outruns it.
+		// A commit forgets as many dedup keys as its sends can add, so that no traffic outruns this kind.
 		Owners: []Owner{{ID: store.DedupKeys}}, After: dedupWindow, Pause: min(dedupWindow/16, time.Second), PerCommit: 4 * commit.JobRows, Frees: true,
 		Fire: forgetDedupKey,
 	}, {
@@ -28,7 +28,8 @@ func Kinds(log *topics.Log, groups *delivery.Groups, dedupWindow time.Duration) 
 	}}
 }
 
-// expire takes a message out of its topic. While a handler has it, the timer stays, set to clock.Never.
+// expire takes a message out of its topic. While a handler has it, the timer stays,
+// set to clock.Never, and package delivery makes it due again when the handler has answered.
 func expire(tx *topics.Tx, groups *delivery.Groups, timer store.Timer) bool {
 	tx.DeleteTimer(timer)
 	t, counted := tx.ByID(timer.Data[0]), timer.Data[1] != 0
@@ -70,7 +71,7 @@ func release(tx *topics.Tx, timer store.Timer) bool {
 	}
 	tx.AppendCopy(&released)
 	tx.PassUniqueKey(w, &released)
-	// A sender from outside knows its message by the offset at which it waited.
+	// A message from Log.Append has no id that leads to it, so its sender asks for it by the offset at which it waited.
 	if w.Owner == store.WallDelays && !record.EndsIn(released.Indexed.ID, w.Offset) {
 		tx.PutFired(store.Fired{Offset: w.Offset, Copy: released.Result.LogOffset, TopicID: w.TopicID})
 	}

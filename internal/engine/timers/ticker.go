@@ -25,10 +25,10 @@ type Tickers struct {
 	mu     sync.Mutex // Its holder takes no other lock.
 	open   []*Ticker
 	jumped clock.Signal // the clock has been moved
-	rested clock.Signal // one has gone to sleep, or has been closed
+	rested clock.Signal // a Ticker has gone to sleep, or has been closed
 }
 
-// NewTickers returns those of a store.
+// NewTickers returns the Tickers of a store.
 func NewTickers(log *topics.Log, c *clock.Clock) *Tickers { return &Tickers{log: log, clock: c} }
 
 func (all *Tickers) locked(fn func()) {
@@ -37,7 +37,7 @@ func (all *Tickers) locked(fn func()) {
 	fn()
 }
 
-// NoteTime follows a jump of the clock, which no timer has seen.
+// NoteTime wakes the sleeping tickers after a jump of the clock, which their timers do not notice.
 func (all *Tickers) NoteTime() { all.locked(all.jumped.Wake) }
 
 // AwaitTicks returns once every Ticker has dealt with what is due by now.
@@ -87,7 +87,7 @@ func (t *Ticker) History() (history ticks.History, err error) {
 	return history, err
 }
 
-// Replace returns the step that replaces the history. That gives ErrTickTaken unless the stored one is still old.
+// Replace returns an operation that stores next as the history. It fails with ErrTickTaken if the stored history differs from old.
 func (t *Ticker) Replace(old, next ticks.History) commit.Func {
 	return func(b *commit.Batch) error {
 		if !slices.Equal(b.Ticks(t.name), old) {

@@ -45,7 +45,7 @@ type Kind struct {
 // Timers is the Job that fires all kinds.
 type Timers struct {
 	kinds []*kind
-	first map[int64]int64 // by owner: no timer of it is earlier
+	first map[int64]int64 // for each owner, a time before which it has no timer
 }
 
 type kind struct {
@@ -69,7 +69,7 @@ func Restore(s *store.Snapshot, kinds ...Kind) *Timers {
 	return t
 }
 
-// steady returns when a timer with some time falls due.
+// steady returns the steady time at which an owner's timer that is set to at falls due.
 func (k *kind) steady(owner Owner, at int64, now clock.Instant) int64 {
 	switch {
 	case at == clock.Never:
@@ -150,7 +150,7 @@ func (t *Timers) fire(b *commit.Batch, k *kind) {
 	})
 }
 
-// NoteStored follows each commit that has succeeded, which may have set timers.
+// NoteStored must be called after each commit that succeeds, to learn of the timers that it has set.
 func (t *Timers) NoteStored(b *commit.Batch) {
 	for owner, at := range b.EarliestTimers() {
 		if first, known := t.first[owner]; known {
