@@ -3,6 +3,7 @@ package suite_test
 import (
 	"errors"
 	"fmt"
+	"strings"
 	"testing"
 	"time"
 
@@ -171,5 +172,28 @@ func TestMessagesBehindAKeyWinTheirTopicNoTurn(t *testing.T) {
 			r.send(keyed)
 			require.NoError(t, d.Nack(mq.Snooze(0)))
 		}
+	})
+}
+
+func TestAProgramThatTakesOneMessageInEachRunStarvesNone(t *testing.T) {
+	inBubble(t, mq.Options{}, func(t *testing.T, r *rig) {
+		r.sendText("t", "p", "q", "r", "new", "newer")
+		c := r.worker(mq.ConsumerOptions{})
+		for range 3 {
+			require.NoError(t, r.receive(c).Nack(mq.Snooze(time.Second)))
+		}
+		var got []string
+		for range 7 {
+			r.reopen()
+			time.Sleep(time.Minute)
+			d := r.receive(r.worker(mq.ConsumerOptions{}))
+			got = append(got, string(d.Body))
+			if strings.HasPrefix(string(d.Body), "new") {
+				require.NoError(t, d.Ack())
+			} else {
+				require.NoError(t, d.Nack(mq.Snooze(time.Second)))
+			}
+		}
+		assert.Equal(t, []string{"p", "new", "q", "newer", "r", "p", "q"}, got)
 	})
 }

@@ -83,6 +83,7 @@ func (s *subscription) rowLocked() store.Subscription {
 		Selection: s.filter.selection(s.ordered),
 	}
 	row.Offsets = slices.Clone(s.Offsets)
+	_, row.ReturningWaits = s.state.Returning()
 	if tp := s.topic(); tp != nil {
 		row.TopicID = tp.ID()
 	}
@@ -91,6 +92,7 @@ func (s *subscription) rowLocked() store.Subscription {
 
 func (s *subscription) restore(snapshot *store.Snapshot, stored store.Subscription, clean bool) {
 	s.state.RestoreCold(stored.Waiting, stored.Parked, snapshot.FirstDue(s.id, 1))
+	s.state.RestoreTurn(stored.ReturningWaits)
 	if s.retired {
 		s.state.Revoke()
 		return

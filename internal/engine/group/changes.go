@@ -81,6 +81,9 @@ func (s *State) Restore(row Row) {
 		s.move(s.adopt(row), Ready)
 		return
 	}
+	if row.Status == Ready && row.DueSince != 0 { // It was returning. Its place there is not stored.
+		row.Due, s.returns = row.DueSince, max(s.returns, row.DueSince)
+	}
 	s.counts[row.Status]++
 	s.adopt(row)
 }

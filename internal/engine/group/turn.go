@@ -91,6 +91,9 @@ func (s *State) FirstInPlace() Row {
 // Returning reports whether a returning message is ready, and whether it must let another go first.
 func (s *State) Returning() (ready, waits bool) { return s.returning.Len() > 0, s.returningWaits }
 
+// RestoreTurn sets what Returning last reported, so that a program that takes one message in each run starves none.
+func (s *State) RestoreTurn(returningWaits bool) { s.returningWaits = returningWaits }
+
 // Follow passes the turn as if the lease were of this State. A member calls it
 // for the topics that it reads in one log order, which are those without a weight.
 func (s *State) Follow(l *Lease) { s.returningWaits = l.Returning }

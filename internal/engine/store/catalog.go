@@ -239,6 +239,8 @@ type Subscription struct {
 	Ledger Ledger
 	// Waiting and Parked count the rows that Open does not read.
 	Waiting, Parked int
+	// ReturningWaits says that a new message has the next turn, before any that failed or snoozed.
+	ReturningWaits bool
 	// Retired says that only its rows are left, to be deleted.
 	Retired bool
 	Handover
@@ -255,7 +257,7 @@ type Handover struct {
 func (b *Batch) PutSubscription(s Subscription) {
 	l := &s.Ledger
 	f := make(fields, 0, 64+len(s.Group)).ints(s.TopicID, s.Cursors[FromTopic], s.Cursors[FromRetries], l.Counts[group.Dropped]).list(s.Offsets).text(s.Group)
-	f = f.ints(s.NotBefore, int64(s.Waiting), int64(s.Parked), bit(s.Paused), l.Counts[group.Expired], bit(s.Retired))
+	f = f.ints(s.NotBefore, int64(s.Waiting), int64(s.Parked), bit(s.Paused), l.Counts[group.Expired], bit(s.ReturningWaits), bit(s.Retired))
 	if s.Retired {
 		f = f.ints(s.Heir).ints(s.From[:]...).ints(s.To[:]...)
 	}
@@ -270,7 +272,7 @@ func parseSubscription(id int64, f fields) Subscription {
 	s.Offsets, s.Group = f.readList(), f.readText()
 	s.NotBefore, s.Waiting, s.Parked = f.optional(), int(f.optional()), int(f.optional())
 	s.Paused, l.Counts[group.Expired] = f.optional() != 0, f.optional()
-	s.Retired = f.optional() != 0
+	s.ReturningWaits, s.Retired = f.optional() != 0, f.optional() != 0
 	if s.Retired {
 		s.Handover = Handover{f.int(), Cursors{f.int(), f.int()}, Cursors{f.int(), f.int()}}
 	}
