@@ -107,11 +107,12 @@ func (e *Engine) removeLetters(b *commit.Batch, groupName string, offsets []int6
 }
 
 // SendBack copies a delivered record to a group's retry topic after a delay, or to
-// its dead letters if the delay is negative. It is an answer, and so goes through at the quota.
+// its dead letters if the delay is negative. Its original stays until the group's offset
+// has passed it, so a first copy stops at the second line. A retry, which no other group keeps, may go on.
 func (e *Engine) SendBack(ctx context.Context, groupName string, r record.Record, delay time.Duration) error {
-	origin, topic := string(r.Topic()), record.RetryPrefix+groupName
+	origin, topic, line := string(r.Topic()), record.RetryPrefix+groupName, space.Moving
 	if origin == topic {
-		origin = r.Property(record.PropOrigin)
+		origin, line = r.Property(record.PropOrigin), space.Freeing
 	}
 	if delay < 0 {
 		topic = record.DeadPrefix + groupName
@@ -121,7 +122,8 @@ func (e *Engine) SendBack(ctx context.Context, groupName string, r record.Record
 		drafts[0].Due = e.DueAfter(delay)
 	}
 	return e.queue.Do(ctx, func(b *commit.Batch) error {
-		b.UpTo(space.Freeing)
+		b.UpTo(line)
+		b.Releases(func(release *commit.Release) { release.Add(int64(len(r)), 1, 2) }) // The offset is the other half of the answer.
 		e.log.In(b).AppendAll(drafts, false)
 		return nil
 	})

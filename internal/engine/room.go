@@ -21,10 +21,11 @@ type room struct {
 	evict reclaim.Evict
 
 	owed        owed
-	diskFullAt  int64 // when a commit last found the disk full
-	copies      int   // how many temporary copies of the store lie beside it
-	relieveFrom int64 // freeing was in vain, and is not worth trying again before so much is used
-	checkedSize int64 // the file's size when its garbage was last counted
+	disk        [space.Freeing]bool // whether the last commit has left the disk past each of the first two lines
+	diskFullAt  int64               // when a commit last found the disk full
+	copies      int                 // how many temporary copies of the store lie beside it
+	relieveFrom int64               // freeing was in vain, and is not worth trying again before so much is used
+	checkedSize int64               // the file's size when its garbage was last counted
 	explanation explanation
 }
 
@@ -79,10 +80,12 @@ func (r *room) noteCommit(err error, regrouped bool) {
 		r.diskFullAt = r.clock.Now().Millis()
 	}
 	r.owed.staged = 0
+	r.disk[space.New] = r.lacking(commit.Need{Line: space.New}) > 0
+	r.disk[space.Moving] = r.disk[space.New] && r.lacking(commit.Need{Line: space.Moving}) > 0
 }
 
 func (r *room) forAnswers() space.Answers {
-	answers := r.gauge().ForAnswers()
+	answers := r.gauge().ForAnswers().OnDisk(func(line space.Line) bool { return r.disk[line] })
 	if !r.owed.known && r.opts.MaxBytes != space.Unlimited {
 		answers.Level = max(answers.Level, space.Unreserved)
 	}
@@ -105,19 +108,24 @@ func (r *room) pastQuota(need commit.Need) int64 {
 	return r.gauge().PastQuota(need.Line, need.Cost)
 }
 
-// pastDisk returns how much the disk lacks. If it lacks nothing, it has set the room aside.
-func (r *room) pastDisk(need commit.Need) int64 {
+// lacking returns how much the disk says that it lacks. If it lacks nothing, it has set the room aside.
+func (r *room) lacking(need commit.Need) int64 {
 	g := r.gauge()
-	size, limit := g.OnDisk(need.Line, need.Cost), r.store.Size()
-	if r.diskFullAt == 0 || r.clock.Now().Millis()-r.diskFullAt >= commit.FullPause.Milliseconds() {
-		limit = r.store.Reserve(size)
-	}
-	return g.Used + size - limit
+	size := g.OnDisk(need.Line, need.Cost)
+	return g.Used + size - r.store.Reserve(size)
 }
 
-// keepSlack has the disk set aside the room that answers need. Sends do so too,
-// but a file that has just been restored or compacted may not see one.
-func (r *room) keepSlack() { r.pastDisk(commit.Need{}) }
+// pastDisk is lacking, but for a while after a commit has found the disk full it counts on no growth of the file.
+func (r *room) pastDisk(need commit.Need) int64 {
+	if r.diskFullAt == 0 || r.clock.Now().Millis()-r.diskFullAt >= commit.FullPause.Milliseconds() {
+		return r.lacking(need)
+	}
+	g := r.gauge()
+	return g.Used + g.OnDisk(need.Line, need.Cost) - r.store.Size()
+}
+
+// keepSlack has the disk set aside the room that answers need. Each commit does so too.
+func (r *room) keepSlack() { r.lacking(commit.Need{}) }
 
 func (r *room) AddCopies(n int) {
 	r.copies += n
@@ -166,7 +174,7 @@ func (r *room) mayDrop(need commit.Need) bool {
 func (r *room) mayFit(need commit.Need, stats *Stats) bool {
 	share := float64(stats.Room.History) / float64(max(stats.UsedBytes-stats.dead(), 1))
 	freed := stats.Room.History + int64(share*float64(stats.dead()))
-	return need.Line == space.Freeing || freed >= max(r.pastQuota(need), r.pastDisk(need))
+	return need.Waits || freed >= max(r.pastQuota(need), r.pastDisk(need))
 }
 
 // isSureToFit reports whether dropping all messages makes enough room. It errs on the low side,
@@ -187,18 +195,18 @@ func (r *room) Relieve() {
 	const checkEvery = 8 << 20
 	if size := r.store.Size(); size < r.checkedSize || size >= r.checkedSize+checkEvery {
 		r.checkedSize = size
-		if space.IsMostlyDead(size, size) && len(r.log.Unswept()) > 0 {
+		if space.IsMostlyDead(size, size) {
 			if stats, err := r.count(); err == nil && space.IsMostlyDead(size, stats.dead()) {
 				r.sweeper.Hurry()
 			}
 		}
 	}
-	isPast := func(line space.Line) bool { return r.IsPastQuota(commit.Need{Line: line}) }
+	isPast := func(line space.Line) bool { return r.disk[line] || r.IsPastQuota(commit.Need{Line: line}) }
 	if !isPast(space.Moving) {
 		r.relieveFrom = 0
 		return
 	}
-	if g := r.gauge(); g.Used >= r.relieveFrom || g.ForAnswers().Level == space.Exhausted {
+	if g := r.gauge(); g.Used >= r.relieveFrom || r.forAnswers().Level == space.Exhausted {
 		// The commit that follows meets any error again, and reports it.
 		enough := func() bool { return !isPast(space.New) }
 		if r.reclaimUntil(enough) == nil {

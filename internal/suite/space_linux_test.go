@@ -1,8 +1,16 @@
 package suite_test
 
 import (
+	"errors"
+	"fmt"
+	"strings"
 	"testing"
 	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/mq/mq"
 )
 
 func TestSpaceModelOnAFullDisk(t *testing.T) {
@@ -14,4 +22,46 @@ func TestSpaceModelOnAFullDisk(t *testing.T) {
 		d := newSmallDisk(t, "tmpfs", shape.room)
 		synctest.Test(t, func(t *testing.T) { runSpaceModel(d.rig(t, shape.options), shape, total) })
 	})
+}
+
+func TestWorkGoesOnInAStoreThatHasFilledItsDisk(t *testing.T) {
+	skipIfShort(t)
+	if !inOwnMountNamespace(t) {
+		return
+	}
+	run := func(name string, opts mq.Options, scenario func(*testing.T, *rig)) {
+		t.Run(name, func(t *testing.T) {
+			d := newSmallDisk(t, "tmpfs", 8<<20)
+			synctest.Test(t, func(t *testing.T) { scenario(t, d.rig(t, opts)) })
+		})
+	}
+	for _, size := range []int{2000, 40_000, 1000_000} {
+		run(fmt.Sprint("Reschedule/", size), mq.Options{}, func(_ *testing.T, r *rig) { rescheduleAndFire(r, size, func() {}) })
+	}
+	run("pipeline", mq.Options{}, func(_ *testing.T, r *rig) {
+		c := r.worker(mq.ConsumerOptions{})
+		r.pipeAll(c, r.fillToTheBrim(withRows("t", 20_000, rowKinds["ExpireAt"])), 19_999)
+	})
+	for name, life := range map[string]time.Duration{"retries": time.Hour, "retries that expire": 5 * time.Second} {
+		run(name, mq.Options{}, func(t *testing.T, r *rig) { pileUpRetries(t, r, life) })
+	}
+}
+
+// pileUpRetries fails more messages than the disk has room to note.
+func pileUpRetries(t *testing.T, r *rig, life time.Duration) {
+	c := r.worker(mq.ConsumerOptions{Backoff: []time.Duration{time.Minute}})
+	r.send(mq.Message{Topic: "alarms", Body: bulkNoise[:100_000], Delay: 30 * time.Second})
+	full := r.fillToTheBrim(withRows("t", 10, func(m *mq.Message) { m.ExpireAt = time.Now().Add(life) }))
+	r.answerAll(c, func(d *mq.Delivery) error { return d.Nack(errors.New(strings.Repeat("down ", 40))) })
+	require.NoError(t, r.Flush(t.Context()), "the answers are stored")
+	time.Sleep(40 * time.Second)
+	require.Zero(t, r.countsOf("alarms").Delayed)
+	acked := 0
+	for range 3 {
+		time.Sleep(time.Minute)
+		acked += len(r.ackAll(c))
+	}
+	require.NoError(t, r.Err())
+	require.EqualValues(t, full, int64(acked)+r.countsOf("t").Expired)
+	r.sendNumbered("t", 0, 20, 50_000)
 }

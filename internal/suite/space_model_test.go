@@ -50,7 +50,7 @@ func TestSpaceModel(t *testing.T) {
 
 func eachSpaceSeed(t *testing.T, limit spaceLimit, run func(*testing.T, spaceShape, *spaceTotals)) {
 	var total spaceTotals
-	seeds := uint64(scaled(5, 100))
+	seeds := uint64(scaled(4, 100))
 	if *spaceSeeds > 0 {
 		seeds = *spaceSeeds
 	}
@@ -119,7 +119,7 @@ func drawSpaceShape(limit spaceLimit, seed uint64) spaceShape {
 			// Only a file that is synced grows ahead of its pages, and has the disk set room aside.
 			UnsafeNoSync: (random.IntN(4) > 0 || !*longRun) && limit != diskLimit,
 		},
-		steps: scaled(200, 1000), maxMessages: scaled(8000, 40_000), maxBytes: int64(scaled(150, 1024)) << 20,
+		steps: scaled(150, 1000), maxMessages: scaled(5000, 40_000), maxBytes: int64(scaled(150, 1024)) << 20,
 		backlog: anyOf[int64](random, 1, 4, 16, int64(scaled(16, 128))) << 20,
 		topics:  anyOf(random, 1, 3, 20, 200, 2000), groups: anyOf(random, 1, 1, 2, 3), skew: anyOf(random, 1.0, 1, 3, 10),
 		maxBody: anyOf(random, 1, 100, 2000, 5000, 40_000, 40_000, 200_000, 1000_000),

@@ -43,7 +43,7 @@ type Batch struct {
 
 	line     space.Line // of the operation being applied
 	optional bool       // of the operation being applied
-	releases []func() Release
+	releases []func(*Release)
 	blocked  *Need // what a job has found no room for
 }
 
@@ -85,14 +85,21 @@ func (b *Batch) Optional() { b.optional = true }
 
 // Release is the room that an operation gives back by ending messages.
 type Release struct {
-	// Bytes is that of the records which it ends for every group at once.
-	Bytes int64
-	// Leeway is the space.Leeway of the others.
-	Leeway int64
+	bytes   int64 // of the messages that it ends for every group at once
+	leeway  int64 // of them all
+	largest int64
+}
+
+// Add notes a message of some size, which so many of its groups will then have finished.
+func (r *Release) Add(size int64, finished, groups int) {
+	r.leeway, r.largest = r.leeway+space.Leeway(size, finished, groups), max(r.largest, size)
+	if finished == groups {
+		r.bytes += size
+	}
 }
 
 // Releases tells what the operation being applied gives back. It is asked only near a line.
-func (b *Batch) Releases(release func() Release) { b.releases = append(b.releases, release) }
+func (b *Batch) Releases(release func(*Release)) { b.releases = append(b.releases, release) }
 
 // CanGoOn reports whether a job may take a further step, which reads a record and writes some rows.
 func (b *Batch) CanGoOn() bool { return b.read < MaxBytes && b.HasRoom() }
@@ -106,7 +113,8 @@ func (b *Batch) IsBusy() bool {
 // Fits reports whether a job may copy a record of some size. If not, the writer
 // makes room after this commit, or else tries again later.
 func (b *Batch) Fits(line space.Line, size int) bool {
-	need := Need{Line: line, Cost: space.Cost{Bytes: b.Head.End - b.start + int64(size), Largest: int64(size), Leeway: int64(size)}}
+	cost := space.Cost{Bytes: b.Head.End - b.start + int64(size), Largest: int64(size), Leeway: int64(size)}
+	need := Need{Line: line, Cost: cost, Waits: true}
 	if b.queue.room.Fits(need) {
 		return true
 	}
@@ -121,6 +129,8 @@ type Need struct {
 	space.Cost
 	// MayDrop says that DropOldest applies.
 	MayDrop bool
+	// Waits says that the work is a job's, which cannot be refused.
+	Waits bool
 }
 
 // admit returns nil if what the operations have added since a mark fits, and else what they need.
@@ -130,12 +140,24 @@ func (b *Batch) admit(since store.Mark, need Need) *Need {
 	if room.Fits(need) {
 		return nil
 	}
-	growth := b.GrowthSince(since)
+	var released Release
 	for _, release := range b.releases {
-		released := release()
-		growth, need.Leeway = growth-released.Bytes, max(need.Leeway, released.Bytes+released.Leeway)
+		release(&released)
 	}
-	if room.Fits(need) || growth <= 0 && room.Fits(Need{Line: space.Freeing, Cost: need.Cost}) {
+	need.Leeway, need.Largest = released.leeway, max(need.Largest, released.largest)
+	if room.Fits(need) {
+		return nil
+	}
+	written, _, _ := b.Added()
+	indexEntries := need.Bytes - written
+	if b.GrowthSince(since)+indexEntries > released.bytes {
+		return &need
+	}
+	need.Line = space.Freeing
+	if b.Mark().Appended == since.Appended {
+		need.Rewritten = 0 // That is a worst case, and must not keep anyone from deleting.
+	}
+	if room.Fits(need) {
 		return nil
 	}
 	return &need

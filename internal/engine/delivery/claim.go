@@ -5,7 +5,6 @@ import (
 
 	"github.com/mq/mq/internal/engine/commit"
 	"github.com/mq/mq/internal/engine/group"
-	"github.com/mq/mq/internal/engine/space"
 	"github.com/mq/mq/internal/engine/store"
 	"github.com/mq/mq/internal/record"
 )
@@ -55,17 +54,13 @@ func (cs Claims) Settle(b *commit.Batch) {
 			cs.each(func(c claim) { c.Settle(false) })
 		}
 	})
-	b.Releases(func() (release commit.Release) {
+	b.Releases(func(release *commit.Release) {
 		for _, c := range cs {
 			r := b.Record(c.Offset)
-			size := int64(len(r)) + store.RecordOverhead
-			if finished, groups := c.sub.progressOf(b, r); finished == groups {
-				release.Bytes += size
-			} else {
-				release.Leeway += space.Leeway(size, finished, groups)
+			if finished, groups := c.sub.progressOf(b, r); finished > 0 {
+				release.Add(c.sub.groups.log.In(b).Footprint(r), finished, groups)
 			}
 		}
-		return release
 	})
 }
 

@@ -4,11 +4,11 @@
 // Work stops at one of three lines, by what it does to the store:
 //
 //	New      adds work             MaxBytes, less the reserve   2 MiB and one copy short of a full disk
-//	Moving   ends or moves work    a margin further             1 MiB short
+//	Moving   ends or moves work    a margin further             1 MiB and one copy short
 //	Freeing  ends as much at once  the scratch room             512 KiB short
 //
 // Answers and reclaiming are never refused. The reserve keeps room for the rows that
-// answers add, and where that fails, first deliveries are held back.
+// answers add. Where that fails, and on a full disk, first deliveries are held back.
 package space
 
 import "math"
@@ -34,6 +34,8 @@ const (
 	perDelivery = 192
 	// freeReserve is the part of the reserve that lies beyond MaxBytes, so that a small store loses no room to it.
 	freeReserve = 256 << 10
+	// maxLeeway keeps work of several messages well short of the third line.
+	maxLeeway = 256 << 10
 
 	// ReservedText is how many bytes of an error's text the reserve has room for.
 	ReservedText = 32
@@ -47,13 +49,15 @@ type Cost struct {
 	Bytes int64
 	// Rewritten is the pages that its rows replace. They are free again after the commit.
 	Rewritten int64
-	// Largest is its largest record. A copy of one record cannot be made in steps.
+	// Largest is the largest message that it adds or ends. A copy of one record cannot be made in steps.
 	Largest int64
 	// Leeway is how far it may pass the second line, since the room will come back. See [Leeway].
 	Leeway int64
 	// Deliveries counts each of its messages once for each group that is to get it.
 	Deliveries int64
 }
+
+func (c Cost) leeway() int64 { return min(c.Leeway, max(c.Largest, maxLeeway)) }
 
 // Gauge is how full a store is.
 type Gauge struct {
@@ -94,22 +98,25 @@ func (g Gauge) PastQuota(line Line, c Cost) int64 {
 		return math.MinInt64
 	}
 	if line == Freeing {
-		return c.Bytes - c.Largest - g.Spare
+		return c.Bytes + c.Rewritten - c.Largest - g.Spare
 	}
 	added := c.Bytes + max(c.Rewritten-g.Scratch/2, 0) + charged(g.Deliveries+c.Deliveries) - charged(g.Deliveries)
 	past := g.Used + charged(g.Deliveries) + withHeaders(min(added, max(c.Bytes, Capacity(g.MaxBytes)))) - g.MaxBytes
 	if line == Moving {
-		past -= g.Margin() + c.Leeway
+		past -= g.Margin() + c.leeway()
 	}
 	return past
 }
 
-// OnDisk returns how many bytes the disk must have for a cost. New work leaves
+// OnDisk returns how many bytes the disk must have for a cost. The first two lines leave
 // room to copy the largest message, which firing it or giving it up does.
 func (g Gauge) OnDisk(line Line, c Cost) int64 {
 	size := withHeaders(c.Bytes) + diskSlack[line]
-	if line == New {
+	switch line {
+	case New:
 		size += max(g.Largest, c.Bytes)
+	case Moving:
+		size += g.Largest - c.leeway()
 	}
 	return size
 }
@@ -120,7 +127,7 @@ func (g Gauge) Emptied(bytes, deliveries int64) Gauge {
 	return g
 }
 
-// Level says whether MaxBytes has room for the rows of the deliveries to come.
+// Level says whether there is room for the rows of the deliveries to come.
 type Level int
 
 // The levels.
@@ -151,6 +158,19 @@ func (g Gauge) ForAnswers() Answers {
 		answers.Level = Unreserved
 	}
 	return answers
+}
+
+// OnDisk lowers the room of answers to that of a disk, which has no reserve for them.
+// isPast reports whether the disk is full up to a line.
+func (a Answers) OnDisk(isPast func(Line) bool) Answers {
+	if !isPast(New) {
+		return a
+	}
+	a.Level, a.Text = max(a.Level, Unreserved), min(a.Text, 0)
+	if isPast(Moving) {
+		a.Level = Exhausted
+	}
+	return a
 }
 
 // IsMostlyDead reports whether a file has so much garbage that it must not grow before that is reclaimed.

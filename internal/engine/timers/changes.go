@@ -135,12 +135,11 @@ func (cs *Changes) Apply(tx *topics.Tx) error {
 		}
 		found[i], taken[d.Offset] = d, true
 	}
-	var ended int64
 	for i, d := range found {
-		ended += int64(len(tx.Record(d.Offset))) + store.RecordOverhead
+		size := int64(len(tx.Record(d.Offset))) + store.RecordOverhead
+		tx.Releases(func(release *commit.Release) { release.Add(size, 1, 1) })
 		move(tx, d, cs.list[i].Due)
 	}
-	tx.Releases(func() commit.Release { return commit.Release{Bytes: ended} })
 	return nil
 }
 
