@@ -54,7 +54,7 @@ func (r *room) checkSize(bytes int64) error {
 
 func (r *room) gauge() space.Gauge {
 	return space.Gauge{
-		MaxBytes: r.opts.MaxBytes, Used: r.log.UsedNow(), Deliveries: r.owed.all,
+		MaxBytes: r.opts.MaxBytes, Used: r.log.UsedNow(), Deliveries: r.owed.all, Delays: r.log.Delays(),
 		Scratch: r.store.ScratchRoom(), Spare: 2 * r.store.Spare(), Largest: r.log.Head().Largest,
 	}
 }
@@ -156,7 +156,7 @@ func (r *room) Make(need commit.Need) error {
 		if err != nil {
 			return err
 		}
-		if drop := r.mayDrop(need) && r.isSureToFit(need, &stats); drop || r.mayFit(need, &stats) {
+		if drop := r.mayDrop(need) && r.isSureToFit(need, &stats, true); drop || need.Waits || r.isSureToFit(need, &stats, false) {
 			if err := r.evictUntil(fits, need.Bytes, drop); err != nil || fits() {
 				return err
 			}
@@ -170,22 +170,19 @@ func (r *room) mayDrop(need commit.Need) bool {
 	return r.opts.DropOldest && need.MayDrop && (r.copies == 0 || r.pastDisk(need) <= r.pastQuota(need))
 }
 
-// mayFit reports whether giving up all history, with its share of the overhead, can make enough room.
-func (r *room) mayFit(need commit.Need, stats *Stats) bool {
-	share := float64(stats.Room.History) / float64(max(stats.UsedBytes-stats.dead(), 1))
-	freed := stats.Room.History + int64(share*float64(stats.dead()))
-	return need.Waits || freed >= max(r.pastQuota(need), r.pastDisk(need))
-}
-
-// isSureToFit reports whether dropping all messages makes enough room. It errs on the low side,
-// so that no request costs messages and then fails all the same: either the messages alone
-// are clearly enough, or what stays fits even in pages that are half empty.
-func (r *room) isSureToFit(need commit.Need, stats *Stats) bool {
+// isSureToFit reports whether giving up all history, and with drop all messages, makes enough room.
+// It errs on the low side, so that no request costs anything and then fails all the same: either
+// what goes is clearly enough, or what stays fits even in pages that are half empty.
+func (r *room) isSureToFit(need commit.Need, stats *Stats, drop bool) bool {
 	const pageSlack, emptyStore = 16 << 10, 48 << 10
 	g, parts := r.gauge(), stats.Room
-	freed := (parts.Unconsumed+parts.History+parts.DeadLetters)/4*3 - pageSlack
-	stays := 2*(parts.Delayed+parts.Keys+parts.DedupKeys-stats.names) + emptyStore
-	emptied := g.Emptied(min(g.Used-freed, stays), r.owed.ofDelays)
+	goes, stays, deliveries := parts.History, parts.Delayed+parts.Keys+parts.DedupKeys-stats.names, g.Deliveries
+	if messages := parts.Unconsumed + parts.DeadLetters; drop {
+		goes, deliveries = goes+messages, r.owed.ofDelays
+	} else {
+		stays += messages
+	}
+	emptied := g.Emptied(min(g.Used-goes/4*3+pageSlack, 2*stays+emptyStore), deliveries)
 	return emptied.PastQuota(need.Line, need.Cost) <= 0 && r.pastDisk(need) <= g.Used-emptied.Used
 }
 

@@ -193,9 +193,7 @@ func TestDropOldestDropsNothingForASendThatNearlyFitsBetweenDelays(t *testing.T)
 			}
 			require.ErrorIs(t, err, mq.ErrFull)
 			require.Zero(t, r.countsOf("unread").Dropped, "after refusing %d bytes", len(body))
-			if len(body) > 1750<<10 { // Only a send that all but fits costs the history.
-				require.EqualValues(t, history, r.countsOf("t").Messages, "after refusing %d bytes", len(body))
-			}
+			require.EqualValues(t, history, r.countsOf("t").Messages, "after refusing %d bytes", len(body))
 		}
 	})
 }

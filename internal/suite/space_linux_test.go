@@ -3,11 +3,14 @@ package suite_test
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
+	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/mq/mq"
@@ -29,21 +32,35 @@ func TestWorkGoesOnInAStoreThatHasFilledItsDisk(t *testing.T) {
 	if !inOwnMountNamespace(t) {
 		return
 	}
-	run := func(name string, opts mq.Options, scenario func(*testing.T, *rig)) {
+	run := func(name string, size int64, scenario func(*testing.T, *rig)) {
 		t.Run(name, func(t *testing.T) {
-			d := newSmallDisk(t, "tmpfs", 8<<20)
-			synctest.Test(t, func(t *testing.T) { scenario(t, d.rig(t, opts)) })
+			d := newSmallDisk(t, "tmpfs", size)
+			synctest.Test(t, func(t *testing.T) { scenario(t, d.rig(t, mq.Options{})) })
 		})
 	}
 	for _, size := range []int{2000, 40_000, 1000_000} {
-		run(fmt.Sprint("Reschedule/", size), mq.Options{}, func(_ *testing.T, r *rig) { rescheduleAndFire(r, size, func() {}) })
+		run(fmt.Sprint("Reschedule/", size), 8<<20, func(_ *testing.T, r *rig) { rescheduleAndFire(r, size, func() {}) })
 	}
-	run("pipeline", mq.Options{}, func(_ *testing.T, r *rig) {
+	run("Reschedule/each", 16<<20, func(t *testing.T, r *rig) {
+		full := r.fillToTheBrim(namedDelays(10))
+		for names := range slices.Chunk(numerals(full), 32) {
+			var calls sync.WaitGroup
+			for _, name := range names {
+				calls.Go(func() { assert.NoError(t, r.Reschedule(t.Context(), "t", name, time.Now().Add(time.Minute))) })
+			}
+			calls.Wait()
+			require.False(t, t.Failed())
+		}
+		time.Sleep(2 * time.Minute)
+		require.Zero(t, r.countsOf("t").Delayed)
+	})
+	run("three pipelines", 8<<20, func(_ *testing.T, r *rig) { drainByPipelines(r, 3, 100_000, 30_000) })
+	run("pipeline", 8<<20, func(_ *testing.T, r *rig) {
 		c := r.worker(mq.ConsumerOptions{})
 		r.pipeAll(c, r.fillToTheBrim(withRows("t", 20_000, rowKinds["ExpireAt"])), 19_999)
 	})
 	for name, life := range map[string]time.Duration{"retries": time.Hour, "retries that expire": 5 * time.Second} {
-		run(name, mq.Options{}, func(t *testing.T, r *rig) { pileUpRetries(t, r, life) })
+		run(name, 8<<20, func(t *testing.T, r *rig) { pileUpRetries(t, r, life) })
 	}
 }
 

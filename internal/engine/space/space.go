@@ -66,6 +66,9 @@ type Gauge struct {
 	Used int64
 	// Deliveries counts those that groups have yet to get. Each has its part of the reserve.
 	Deliveries int64
+	// Delays counts the messages that wait for their time. Only they have a reserve on the disk, since
+	// moving one adds a row and cannot be held back.
+	Delays int64
 	// Scratch is how far a commit may take the pages past MaxBytes, and Spare is what is left of that.
 	Scratch, Spare int64
 	// Largest is the largest record so far.
@@ -114,7 +117,7 @@ func (g Gauge) OnDisk(line Line, c Cost) int64 {
 	size := withHeaders(c.Bytes) + diskSlack[line]
 	switch line {
 	case New:
-		size += max(g.Largest, c.Bytes)
+		size += max(g.Largest, c.Bytes) + Reserve(g.Delays)
 	case Moving:
 		size += g.Largest - c.leeway()
 	}

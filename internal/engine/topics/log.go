@@ -70,8 +70,9 @@ type Log struct {
 	uncounted   Set // those with CountedTo below Floor
 	unswept     Set // those with Swept below Floor, and deleted ones that are still stored
 	deletions   int
-	keysAdded   int // the key entries since MergeKeys last ran
-	mergeCredit int // how many entries writes have paid for merging
+	delays      int64 // the sum of the topics' own
+	keysAdded   int   // the key entries since MergeKeys last ran
+	mergeCredit int   // how many entries writes have paid for merging
 }
 
 // Restore loads the topics, and rebuilds the index entries since the last checkpoint.
@@ -109,7 +110,15 @@ func (l *Log) track(t *Topic) {
 	l.unindexed.include(t, len(s.latest.Entries) > 0)
 	l.uncounted.include(t, !s.Deleted && s.Tally.CountedTo < s.Floor)
 	l.unswept.include(t, s.Deleted || s.Swept < s.Floor)
+	delays := s.Tally.Delayed
+	if s.Deleted {
+		delays = 0
+	}
+	l.delays, t.delays = l.delays+delays-t.delays, delays
 }
+
+// Delays returns how many messages wait for their time. It is for the writer.
+func (l *Log) Delays() int64 { return l.delays }
 
 // NoTopic returns the error for a topic that does not exist.
 func NoTopic(name string) error { return errs.New(errs.NotFound, "there is no topic %q", name) }

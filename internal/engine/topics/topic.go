@@ -23,6 +23,7 @@ type Topic struct {
 	pulledTo  atomic.Int64
 	nextQueue int          // for the next message without an order key; the writer's
 	arrival   clock.Signal // guarded by Log.mu
+	delays    int64        // its part of Log.delays
 }
 
 // ID is never given to another topic.
