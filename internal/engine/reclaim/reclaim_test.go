@@ -68,10 +68,9 @@ func (r *rig) reclaimAll() (commits int) {
 	return commits
 }
 
-func (r *rig) expire(topic string, drafts ...topics.Draft) {
+func (r *rig) remove(topic string, drafts ...topics.Draft) {
 	r.Commit(func(b *commit.Batch) {
 		for _, d := range drafts {
-			r.Log.In(b).CountExpired(r.Log.Named(topic))
 			r.Log.In(b).Remove(r.Log.Named(topic), d.Result.LogOffset)
 		}
 	})
@@ -235,16 +234,15 @@ func TestRowsGoWithTheirRecords(t *testing.T) {
 
 func TestTheFloorPassesRemovedMessagesThatNobodyReads(t *testing.T) {
 	inBubble(t, time.Hour, func(t *testing.T, r *rig) {
-		r.subscribe("away", "t")
-		sent := r.Send(enginetest.Drafts("t", "a", "b", "c")...)
-		r.expire("t", sent[1])
-		require.LessOrEqual(t, r.Log.Named("t").State().Floor, sent[0].Result.LogOffset)
-		r.expire("t", sent[0])
-		r.after(0)
-		require.Greater(t, r.Log.Named("t").State().Floor, sent[1].Result.LogOffset)
+		const letters = record.DeadPrefix + "g"
+		sent := r.Send(enginetest.Drafts(letters, "a", "b", "c")...)
+		r.remove(letters, sent[1])
+		require.LessOrEqual(t, r.Log.Named(letters).State().Floor, sent[0].Result.LogOffset)
+		r.remove(letters, sent[0])
+		require.Greater(t, r.Log.Named(letters).State().Floor, sent[1].Result.LogOffset)
 		r.reclaimAll()
 		require.Equal(t, 1, r.present(sent))
-		require.Equal(t, []string{"c"}, r.Bodies("t"))
+		require.Equal(t, []string{"c"}, r.Bodies(letters))
 	})
 }
 
