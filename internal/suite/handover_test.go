@@ -1,6 +1,7 @@
 package suite_test
 
 import (
+	"errors"
 	"sync/atomic"
 	"syscall"
 	"testing"
@@ -79,5 +80,24 @@ func TestAnOffsetAllowsForHeldMessagesThatAreStillBeingHandedOver(t *testing.T) 
 		_ = r.Seek(t.Context(), "g", "t", mq.Earliest)
 		require.Zero(t, r.offsetAtRest("t"))
 		r.open()
+	})
+}
+
+// The specimen is from the release that wrote format version 2. It had a negative Retention and had run leaveUnfinished
+// for an ordered group. It was killed two commits after that of a Seek to Earliest.
+func TestAnOlderReleasesSeekIsFinishedAfterTheUpgrade(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := &rig{t: t, path: storeOf(t, unpackSpecimen(t, "format-v2-seeking.db.gz")), opts: mq.Options{UnsafeNoSync: true, Retention: -1}}
+		reader, err := mq.Open(r.path, mq.Options{ReadOnly: true})
+		require.NoError(t, err)
+		stats, err := reader.Stats(t.Context())
+		require.NoError(t, errors.Join(err, reader.Verify(t.Context()), reader.Close()))
+		require.Positive(t, stats.Groups[0].Ready)
+		require.Less(t, stats.Groups[0].Ready, int64(manyRows), "the handover is under way")
+
+		r.open()
+		defer func() { require.NoError(t, r.Close()) }()
+		r.requireDeliveredAfresh(r.worker(mq.ConsumerOptions{Ordered: true}))
+		require.Equal(t, mq.EndStats{Acked: manyRows}, r.stats().Groups[0].Ended)
 	})
 }
