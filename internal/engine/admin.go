@@ -6,6 +6,7 @@ import (
 
 	"github.com/mq/mq/internal/engine/commit"
 	"github.com/mq/mq/internal/engine/space"
+	"github.com/mq/mq/internal/record"
 )
 
 // These change topics and groups. Each has a commit to itself, and changes nothing if that fails.
@@ -37,6 +38,7 @@ func (e *Engine) EnsureTopic(ctx context.Context, name string, queues int) (has 
 
 // DeleteTopic deletes a topic with its messages, its waits and its subscriptions.
 func (e *Engine) DeleteTopic(ctx context.Context, name string) error {
+	e.groups.ReadRetries(name)
 	return e.retire(ctx, func(b *commit.Batch) error { return e.groups.DeleteTopic(b, name) })
 }
 
@@ -47,6 +49,7 @@ func (e *Engine) DeleteGroup(ctx context.Context, groupName string) error {
 
 // Seek moves a group within a topic.
 func (e *Engine) Seek(ctx context.Context, groupName, topic string, to Position) error {
+	e.groups.ReadRetries(record.RetryPrefix + groupName)
 	return e.retire(ctx, func(b *commit.Batch) error { return e.groups.Seek(b, groupName, topic, to) })
 }
 

@@ -206,7 +206,7 @@ func (g *Groups) detachRetries(b *commit.Batch, s *subscription, end int64) {
 		s.holdStillLocked()
 		cursor, work = s.Cursors[store.FromRetries], s.unfinishedLocked()
 	})
-	ahead, _ := g.origins.ahead(g.log.In(b).View(s.sources[store.FromRetries]), s.topic().Name(), cursor)
+	ahead, _ := g.origins.between(g.log.In(b).View(s.sources[store.FromRetries]), s.topic().Name(), cursor, end)
 	rows := slices.DeleteFunc(slices.Collect(work.rows(b.Snapshot, 0)), func(row group.Row) bool { return row.Source != store.FromRetries })
 	edit := func(row *store.Subscription) {
 		row.Cursors[store.FromRetries] = end

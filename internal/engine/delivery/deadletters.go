@@ -116,7 +116,7 @@ func (d *deadLetters) NoteDiscarded(groupName string, letters []Discard) {
 		if s := g.byName[groupName][letter.Topic]; s != nil {
 			counts[s]++
 			c := g.stage()
-			c.notes = append(c.notes, note{letter.Offset, store.Note{LedgerID: s.ledger.ID, Reason: group.Discarded}})
+			c.notes = append(c.notes, note{offset: letter.Offset, Note: store.Note{LedgerID: s.ledger.ID, Reason: group.Discarded}})
 		}
 	}
 	for s, n := range counts {

@@ -29,7 +29,7 @@ func (d *drops) stageIn(tx *topics.Tx, t *topics.Topic) {
 	}
 }
 
-func (d *drops) stageAll(tx *topics.Tx) {
+func (d *drops) stageDrops(tx *topics.Tx) {
 	for t := range d.unsaved {
 		d.stageIn(tx, t)
 	}
@@ -63,7 +63,7 @@ func (d *drops) DropBefore(b *commit.Batch, t *topics.Topic, before int64) (rows
 		}
 		count := v.CountBetween(cursor, before)
 		if r.source == store.FromRetries { // The group's other topics count their own.
-			count = g.origins.between(v, r.topic().Name(), cursor, before)
+			count, _ = g.origins.between(v, r.topic().Name(), cursor, before)
 		}
 		slowest, rows = min(slowest, cursor), rows+len(dropped)
 		g.locked(func() {

@@ -51,11 +51,11 @@ func (e *expiries) noteUnfinishedLocked(s *subscription, offset int64) {
 }
 
 // expireAheadLocked ends a message that has no row, unless its timer has done so.
-func (e *expiries) expireAheadLocked(s *subscription, offset int64) {
-	if !slices.Contains(e.counts[offset], s.id) {
-		e.noteUnfinishedLocked(s, offset)
-		s.ledger.Ended(offset, group.Expired)
-		s.saveLocked()
+func (e *expiries) expireAheadLocked(r reader, offset int64) {
+	if !slices.Contains(e.counts[offset], r.id) {
+		e.noteUnfinishedLocked(r.subscription, offset)
+		r.ledger.Ended(offset, r.source, group.Expired)
+		r.saveLocked()
 	}
 }
 
@@ -80,7 +80,7 @@ func (e *expiries) Expire(b *commit.Batch, t *topics.Topic, offset int64, r reco
 			inFlight = inFlight || status == group.Leased
 		case inTopic && r != nil && reader.isAheadLocked(offset, r.QueueID(), r.QueueOffset()) && reader.isFor(r):
 			if !slices.Contains(e.counts[offset], reader.id) { // A commit that failed may have counted it.
-				e.expireAheadLocked(reader.subscription, offset)
+				e.expireAheadLocked(reader, offset)
 				e.counts.note(offset, reader.id)
 			}
 			fetched = true

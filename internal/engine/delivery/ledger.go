@@ -7,6 +7,7 @@ import (
 	"github.com/mq/mq/internal/engine/commit"
 	"github.com/mq/mq/internal/engine/group"
 	"github.com/mq/mq/internal/engine/store"
+	"github.com/mq/mq/internal/engine/topics"
 )
 
 // A message ends for a group in one of two ways, and the ledger counts and records both:
@@ -36,6 +37,7 @@ type entries struct {
 
 type note struct {
 	offset int64
+	source int
 	store.Note
 }
 
@@ -49,12 +51,14 @@ func (e entries) then(later entries) entries {
 }
 
 // Ended implements group.Ledger.
-func (l *ledger) Ended(offset int64, why group.Reason) { l.endedIn(l.Number, offset, why) }
+func (l *ledger) Ended(offset int64, source int, why group.Reason) {
+	l.endedIn(l.Number, offset, source, why)
+}
 
-func (l *ledger) endedIn(round, offset int64, why group.Reason) {
+func (l *ledger) endedIn(round, offset int64, source int, why group.Reason) {
 	l.Counts[why]++
 	if why != group.Acked && !l.countsOnly {
-		l.unsaved.notes = append(l.unsaved.notes, note{offset, store.Note{LedgerID: l.ID, Round: round, Reason: why}})
+		l.unsaved.notes = append(l.unsaved.notes, note{offset, source, store.Note{LedgerID: l.ID, Round: round, Reason: why}})
 	}
 }
 
@@ -129,6 +133,30 @@ func (s *subscription) startAtFloorsLocked() {
 	for source, t := range s.sources {
 		if from := &s.ledger.From[source]; t != nil && s.Cursors[source] <= *from {
 			*from = max(*from, t.State().Floor)
+		}
+	}
+}
+
+// shedNotesLocked follows a commit that has failed. Notes must not pile up on a full disk until no answer
+// fits beside them, so if there are many, one stretch of unknown ends takes the place of those before each cursor.
+func (s *subscription) shedNotesLocked() {
+	const few = 64
+	l := &s.ledger
+	if len(l.unsaved.notes) <= few {
+		return
+	}
+	for source := range store.Sources {
+		unknown := store.Stretch{From: topics.NoOffset, Reason: group.Unknown, Round: l.Round}
+		l.unsaved.notes = slices.DeleteFunc(l.unsaved.notes, func(n note) bool {
+			isPassed := n.source == source && n.offset < s.Cursors[source]
+			if isPassed {
+				unknown.From, unknown.To = min(unknown.From, n.offset), max(unknown.To, n.offset+1)
+			}
+			return isPassed
+		})
+		if unknown.From < unknown.To {
+			s.closeStretchLocked(source)
+			l.add(source, unknown)
 		}
 	}
 }

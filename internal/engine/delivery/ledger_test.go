@@ -31,10 +31,14 @@ func newRig(t *testing.T, tags ...string) *rig {
 	for _, tag := range tags {
 		drafts = append(drafts, enginetest.Draft("t", tag, record.PropTag, tag))
 	}
+	r.send(drafts)
+	return r
+}
+
+func (r *rig) send(drafts []topics.Draft) {
 	for _, sent := range r.Send(drafts...) {
 		r.offsets = append(r.offsets, sent.Result.LogOffset)
 	}
-	return r
 }
 
 // kill opens the file again as it is.
@@ -256,4 +260,22 @@ func TestASavedValueIsForOneGroupAndGoesWithItsRecord(t *testing.T) {
 		r.Commit(func(b *commit.Batch) { r.Log.In(b).ForgetRecord(b.Record(forgotten)) })
 	}
 	require.Zero(t, r.historyBytes())
+}
+
+func TestNotesGiveWayOnAFullDisk(t *testing.T) {
+	const n = 1000
+	r := newRig(t, "a")
+	expiry := fmt.Sprint(time.Now().Add(time.Hour).UnixMilli())
+	var drafts []topics.Draft
+	for range n {
+		drafts = append(drafts, enginetest.Draft("t", "a", record.PropExpireAt, expiry))
+	}
+	r.send(append(drafts, enginetest.Draft("t", "a")))
+	m := r.join(0)
+	r.Clock.Advance(2 * time.Hour)
+	r.DiskFull.Store(true)
+	r.ack(m, 2)
+	r.Lose(func(*commit.Batch) {})
+	r.requireForGood("acked "+strings.Repeat("ended ", n)+"acked", delivery.EndStats{Acked: 2, Expired: n})
+	require.Less(t, r.historyBytes(), int64(500))
 }

@@ -23,18 +23,24 @@ type origins struct {
 	offsets map[string][]int64
 }
 
-// ahead returns how many of a retry topic's messages from a cursor on came from a topic, and the offset of the first.
-func (r *retryOrigins) ahead(v *topics.View, origin string, cursor int64) (count, first int64) {
+// between returns how many of a retry topic's messages from one offset up to another came from a topic, and the offset of the first.
+func (r *retryOrigins) between(v *topics.View, origin string, from, to int64) (count, first int64) {
+	from, to = max(from, v.Floor), min(to, v.End)
+	if from >= to {
+		return 0, topics.NoOffset
+	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	offsets := r.upToDateLocked(v).offsets[origin]
-	from, _ := slices.BinarySearch(offsets, max(cursor, v.Floor))
-	to, _ := slices.BinarySearch(offsets, v.End)
-	offsets = offsets[min(from, to):to]
+	offsets := r.upToLocked(v, to).offsets[origin]
+	start, _ := slices.BinarySearch(offsets, from)
+	end, _ := slices.BinarySearch(offsets, to)
+	offsets = offsets[start:end]
 	count, first = int64(len(offsets)), topics.NoOffset
 	if v.HasRemovals() {
-		for removed := range v.Offsets(store.RemovedFrom(v.ID), cursor) {
-			if _, found := slices.BinarySearch(offsets, removed); found {
+		for removed := range v.Offsets(store.RemovedFrom(v.ID), from) {
+			if removed >= to {
+				break
+			} else if _, found := slices.BinarySearch(offsets, removed); found {
 				count--
 			}
 		}
@@ -45,17 +51,7 @@ func (r *retryOrigins) ahead(v *topics.View, origin string, cursor int64) (count
 	return count, first
 }
 
-// between returns how many of them lie from one offset up to another.
-func (r *retryOrigins) between(v *topics.View, origin string, from, to int64) int64 {
-	if from >= to {
-		return 0
-	}
-	before, _ := r.ahead(v, origin, from)
-	after, _ := r.ahead(v, origin, to)
-	return before - after
-}
-
-func (r *retryOrigins) upToDateLocked(v *topics.View) *origins {
+func (r *retryOrigins) upToLocked(v *topics.View, end int64) *origins {
 	o := r.byTopic[v.ID]
 	if o == nil {
 		o = &origins{offsets: map[string][]int64{}}
@@ -65,7 +61,9 @@ func (r *retryOrigins) upToDateLocked(v *topics.View) *origins {
 		r.byTopic[v.ID] = o
 	}
 	for e := range v.Entries(o.end) {
-		if rec := v.Record(e.Offset); rec != nil {
+		if e.Offset >= end {
+			break
+		} else if rec := v.Record(e.Offset); rec != nil {
 			origin := rec.Property(record.PropOrigin)
 			o.offsets[origin] = append(o.offsets[origin], e.Offset)
 		}

@@ -91,12 +91,12 @@ func (s *subscription) handOverLocked(snapshot *store.Snapshot, row group.Row) {
 	defer last.saveLocked()
 	switch {
 	case row.Offset < s.handover.From[row.Source]:
-		last.ledger.endedIn(s.heir.ledger.Number, row.Offset, group.Skipped)
+		last.ledger.endedIn(s.heir.ledger.Number, row.Offset, row.Source, group.Skipped)
 	case row.Offset < s.handover.To[row.Source]:
 		store.Check(s.heir.state.Admit(row.Offset, row.Source, row.Keys(), 0))
 		s.heir.saveLocked()
 	case s.topic() != nil && s.topic().State().HasExpiries() && s.topic().State().IsRemoved(snapshot, row.Offset): // It expired in flight.
-		last.ledger.endedIn(s.heir.ledger.Number, row.Offset, group.Expired)
+		last.ledger.endedIn(s.heir.ledger.Number, row.Offset, row.Source, group.Expired)
 	}
 }
 

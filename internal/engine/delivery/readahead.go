@@ -76,7 +76,7 @@ func (s *subscription) admitLocked() (record.Record, error) {
 	}
 	offset := next.record.LogOffset()
 	if s.groups.clock.HasPassed(s.sources[page.source].State().ExpiryOf(next.record)) {
-		s.groups.expireAheadLocked(s, offset)
+		s.groups.expireAheadLocked(reader{s, page.source}, offset)
 	} else if err := s.state.Admit(offset, page.source, next.keys, attempts); err != nil {
 		return nil, err
 	}

@@ -64,7 +64,7 @@ func (g *Groups) Save(b *commit.Batch) (moved topics.Set) {
 		notes = append(notes, g.change.notes...)
 	}
 	saveNotes(b, notes)
-	g.drops.stageAll(tx)
+	g.stageDrops(tx)
 	return moved
 }
 

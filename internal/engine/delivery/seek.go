@@ -7,6 +7,7 @@ import (
 	"github.com/mq/mq/internal/engine/group"
 	"github.com/mq/mq/internal/engine/store"
 	"github.com/mq/mq/internal/engine/topics"
+	"github.com/mq/mq/internal/record"
 )
 
 // Seek moves a group within a topic. What lies before the position is skipped, and what the topic
@@ -111,7 +112,7 @@ func (p place) countSeek(views *topics.Views, to topics.Position, origins *retry
 func (p place) countAhead(sources [store.Sources]*topics.View, target store.Cursors, origins *retryOrigins) (replayed, skipped int64) {
 	v := sources[store.FromTopic]
 	if retries := sources[store.FromRetries]; retries != nil { // A seek never moves this cursor back.
-		skipped = origins.between(retries, p.topic, p.Cursors[store.FromRetries], target[store.FromRetries])
+		skipped, _ = origins.between(retries, p.topic, p.Cursors[store.FromRetries], target[store.FromRetries])
 	}
 	countAt := func(at store.Position) int64 {
 		return (&place{Position: at, work: p.work}).aheadIn(v, store.FromTopic).count
@@ -126,4 +127,11 @@ func (p place) countAhead(sources [store.Sources]*topics.View, target store.Curs
 	}
 	unaffected := countAt(both)
 	return countAt(store.Position{Cursors: target}) - unaffected, skipped + countAt(p.Position) - unaffected
+}
+
+// ReadRetries reads the records of a topic, if it is a retry topic, which Seek and DeleteTopic would otherwise have the writer read.
+func (g *Groups) ReadRetries(topic string) {
+	if record.IsRetryTopic(topic) {
+		_ = g.log.ReadTopic(topic, 0, func(_ *topics.Topic, v *topics.View) { g.origins.between(v, "", 0, v.End) }) // The writer meets any error itself.
+	}
 }

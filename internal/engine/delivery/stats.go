@@ -142,7 +142,7 @@ func (c *Census) add(t tally, origins *retryOrigins, now clock.Instant) {
 		b := c.backlogs[v]
 		c.backlogs[v] = backlog{b.groups + 1, b.toGet + v.CountFrom(a.cursor) - a.removed, max(b.bytes, bytes)}
 		if source == store.FromRetries && t.sharesRetries {
-			a.count, a.first = origins.ahead(v, t.topic, a.cursor)
+			a.count, a.first = origins.between(v, t.topic, a.cursor, v.End)
 			bytes = a.count * v.AverageSize()
 		}
 		t.Ready, t.oldest, behind = t.Ready+a.count, min(t.oldest, a.first), behind+bytes

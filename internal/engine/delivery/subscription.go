@@ -245,6 +245,7 @@ func (s *subscription) savedLocked(stored bool) {
 		s.saveLocked()
 	}
 	if !stored {
+		s.shedNotesLocked()
 		return
 	}
 	s.watchLeasesLocked(true)

@@ -194,7 +194,7 @@ func (s *State) finish(m *slot, why Reason) error {
 		return err
 	}
 	s.move(m, Done)
-	s.ledger.Ended(m.Offset, why)
+	s.ledger.Ended(m.Offset, m.Source, why)
 	if !m.stored {
 		s.untouch(m)
 		delete(s.slots, m.Offset)

@@ -24,5 +24,5 @@ func (r Reason) String() string { return reasonNames[r] }
 
 // Ledger is told of each message that a State ends, during the call that ends it.
 type Ledger interface {
-	Ended(offset int64, why Reason)
+	Ended(offset int64, source int, why Reason)
 }
