@@ -88,7 +88,7 @@ func TestWorkThatGivesBackWhatItTakesGoesToTheLastLine(t *testing.T) {
 		r.Room.Refuses = func(need commit.Need) bool { return need.Line != space.Freeing }
 		releasing := func(name string, bytes int64) *commit.Request {
 			return prepared(r.request(name, 500), func(b *commit.Batch) {
-				b.Releases(func() commit.Release { return commit.Release{Bytes: bytes} })
+				b.Releases(func(release *commit.Release) { release.Add(bytes, 1, 1) })
 			})
 		}
 		requests := []*commit.Request{releasing("enough", 600), releasing("too little", 400), r.request("replaced", 499)}
