@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math"
 	"math/rand/v2"
 	"os"
 	"os/exec"
@@ -47,11 +48,8 @@ func beVictim(path, options, run string) {
 	if err != nil {
 		panic(err)
 	}
-	folds := 0
-	failed(testhook.Of(b).SetDisk(testhook.Disk{JournalFull: func() {
-		folds++
-		note("folding", fmt.Sprint(run, "-", folds))
-	}}))
+	number, _ := strconv.Atoi(run)
+	failed(testhook.Of(b).SetDisk(victimDisk(number, note)))
 	w, err := newWorkload(b, note, failed)
 	if err != nil {
 		panic(err)
@@ -71,7 +69,7 @@ func beVictim(path, options, run string) {
 		repeat(func(int) { w.answerExact(time.Minute) })
 	}
 	// Compact starts a new journal, so some runs do without it, to let one grow.
-	if number, _ := strconv.Atoi(run); number%4 != 1 {
+	if number%4 > 1 {
 		repeat(func(int) {
 			time.Sleep(25 * time.Millisecond)
 			w.check(b.Compact(context.Background()))
@@ -81,7 +79,33 @@ func beVictim(path, options, run string) {
 	os.Exit(1)
 }
 
-// killVictim starts a victim, and kills it soon after it has printed so many facts.
+// sticksInAFold says that the run's third background fold never ends.
+func sticksInAFold(run int) bool { return run%4 == 1 }
+
+// victimDisk tells of each background fold, and in most runs has a small journal to cause many.
+func victimDisk(run int, note func(fact, name string)) testhook.Disk {
+	folds := 0
+	disk := testhook.Disk{Fold: func(_ int64, commit func() error) error {
+		folds++
+		name := fmt.Sprint(run, "-", folds)
+		note("folding", name)
+		defer note("folded", name)
+		if !sticksInAFold(run) || folds < 3 {
+			return commit()
+		}
+		if run%8 > 4 {
+			_ = commit() // The audit judges it.
+		}
+		note("stuck", name)
+		select {}
+	}}
+	if run%4 > 0 {
+		disk.MaxJournal = smallJournal
+	}
+	return disk
+}
+
+// killVictim starts a victim, and kills it soon after it has printed so many facts or has stuck.
 func killVictim(t *testing.T, facts *workFacts, path, options string, run, lines int) {
 	t.Helper()
 	cmd := exec.CommandContext(t.Context(), os.Args[0], "-test.run=^TestKillsUnderMixedLoad$", "-test.timeout=2m")
@@ -94,9 +118,15 @@ func killVictim(t *testing.T, facts *workFacts, path, options string, run, lines
 	require.NoError(t, err)
 	require.NoError(t, cmd.Start())
 	kill := func() { _ = cmd.Process.Kill() }
+	if sticksInAFold(run) && lines > 0 && victimOptions[options].MaxBytes == 0 { // Near MaxBytes no fold is in the background.
+		lines = math.MaxInt
+	}
 	for out := bufio.NewScanner(stdout); out.Scan(); lines-- {
 		fact, name, _ := strings.Cut(out.Text(), " ")
 		facts.note(fact, name)
+		if fact == "stuck" {
+			lines = 0
+		}
 		if lines == 0 {
 			time.AfterFunc(time.Duration(run*7919%5000)*time.Microsecond, kill) // so that it is not tied to printing
 		}
@@ -136,11 +166,11 @@ func TestKillsUnderMixedLoad(t *testing.T) {
 		beVictim(path, os.Getenv("MQ_VICTIM_OPTIONS"), os.Getenv("MQ_VICTIM_RUN"))
 	}
 	stores, kills := scaled(3, 1000), scaled(3, 10)
-	var killed, compacting, confirmed, flushed, folds atomic.Int64
+	var killed, compacting, confirmed, flushed, folds, folding atomic.Int64
 	t.Cleanup(func() {
-		t.Logf("%d kills (%d left a temporary file), %d confirmed sends, %d flushed acks, %d folds of a full journal",
-			killed.Load(), compacting.Load(), confirmed.Load(), flushed.Load(), folds.Load())
-		require.Positive(t, folds.Load())
+		t.Logf("%d kills (%d with a fold under way, %d left a temporary file), %d confirmed sends, %d flushed acks, %d background folds",
+			killed.Load(), folding.Load(), compacting.Load(), confirmed.Load(), flushed.Load(), folds.Load())
+		require.Positive(t, folding.Load())
 	})
 	for store := range stores {
 		options := []string{"no-history", "short-history", "quota"}[store%3]
@@ -162,6 +192,7 @@ func TestKillsUnderMixedLoad(t *testing.T) {
 			}
 			require.NotEmpty(t, facts.names["confirmed"])
 			folds.Add(int64(len(facts.names["folding"])))
+			folding.Add(int64(len(facts.names["folding"]) - len(facts.names["folded"])))
 			confirmed.Add(int64(len(facts.names["confirmed"])))
 			flushed.Add(int64(len(facts.names["flushed"])))
 

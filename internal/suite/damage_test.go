@@ -67,15 +67,23 @@ func TestDamagedCopiesGiveRightDataOrErrCorrupt(t *testing.T) {
 	for _, specimen := range []struct {
 		name            string
 		ballast, copies int
+		fold            int // the background fold that is under way, from 1
 	}{
-		{"closed", 0, scaled(15, 4000)},
-		{"killed", 0, scaled(15, 5800)},
-		{"large", above32MiB, scaled(2, 200)},
+		{"closed", 0, scaled(15, 3000), 0},
+		{"killed", 0, scaled(15, 2800), 0},
+		{"killed in the first fold", 0, scaled(8, 2000), 1},
+		{"killed in the third fold", 0, scaled(8, 2000), 3},
+		{"large", above32MiB, scaled(2, 200), 0},
 	} {
 		t.Run(specimen.name, func(t *testing.T) {
 			killed, sound := specimenBytes(t, specimen.ballast)
-			if specimen.name == "killed" {
+			if specimen.fold > 0 {
+				killed = specimenInFold(t, specimen.fold)
+			}
+			if strings.HasPrefix(specimen.name, "killed") {
 				sound = killed
+			}
+			if strings.HasPrefix(specimen.name, "killed") && specimen.fold < 2 {
 				folded := openReadOnly(t, storeOf(t, storetest.WithoutFrames(killed)))
 				require.Len(t, folded.bodies("orders"), 100, "the later orders must be only in the journal")
 			}

@@ -34,43 +34,55 @@ var commitFaults = []commitFault{
 	{"no room after", true, syscall.ENOSPC, mq.ErrFailed},
 }
 
-// injection says whether a commit has been failed, and if so what kind it was.
+// injection fails one commit or background fold. It says whether it has, and if so of what kind.
 type injection struct {
 	atomic.Bool
 	kind string
+
+	t     *testing.T
+	fault commitFault
+	left  atomic.Int64
+}
+
+func (f commitFault) at(t *testing.T, n int) *injection {
+	i := &injection{t: t, fault: f}
+	i.left.Store(int64(n))
+	return i
+}
+
+func (i *injection) run(kind string, commit func() error) error {
+	if i.left.Add(-1) != 0 {
+		return commit()
+	}
+	i.kind = kind
+	i.Store(true)
+	if i.fault.stored {
+		assert.NoError(i.t, commit())
+	}
+	return &fs.PathError{Op: "write", Path: "queue.db", Err: i.fault.cause}
 }
 
 // inject fails the n-th commit from now.
 func (f commitFault) inject(t *testing.T, b *mq.Broker, n int) *injection {
-	struck, full := new(injection), false
-	require.NoError(t, testhook.Of(b).SetDisk(testhook.Disk{
-		JournalFull: func() { full = n == 1 },
-		Commit: func(toBolt bool, commit func() error) error {
-			n--
-			if n != 0 {
-				return commit()
-			}
-			struck.kind = commitKind(toBolt, full)
-			struck.Store(true)
-			if f.stored {
-				assert.NoError(t, commit())
-			}
-			return &fs.PathError{Op: "write", Path: "queue.db", Err: f.cause}
-		},
-	}))
+	struck := f.at(t, n)
+	require.NoError(t, wrapCommits(b, func(commit func() error) error { return struck.run("", commit) }))
 	return struck
 }
 
-var commitKinds = []string{"frame", "fold of a full journal", "other fold"}
-
-func commitKind(toBolt, journalFull bool) string {
-	switch {
-	case !toBolt:
-		return commitKinds[0]
-	case journalFull:
-		return commitKinds[1]
-	}
-	return commitKinds[2]
+// injectAmongFolds also counts the background folds, which it makes frequent and slow.
+func (f commitFault) injectAmongFolds(t *testing.T, b *mq.Broker, n int) *injection {
+	struck, kinds := f.at(t, n), new(commitSorter)
+	require.NoError(t, testhook.Of(b).SetDisk(testhook.Disk{
+		MaxJournal:  smallJournal,
+		JournalFull: kinds.noteFull,
+		Commit:      func(toBolt bool, commit func() error) error { return struck.run(kinds.next(toBolt), commit) },
+		Fold: func(_ int64, commit func() error) error {
+			defer kinds.noteFold()()
+			time.Sleep(foldPause)
+			return struck.run(backgroundFold, commit)
+		},
+	}))
+	return struck
 }
 
 // traffic sends in every mode and answers in every way, one step after another.
@@ -119,8 +131,8 @@ func failOneCommit(t *testing.T, path string, fault commitFault, n int) *injecti
 	facts := new(workFacts)
 	w, err := newWorkload(b, facts.note, func(err error) { assert.ErrorIs(t, err, fault.want, "commit %d", n) })
 	require.NoError(t, err)
-	struck := fault.inject(t, b, n)
-	w.traffic("s", scaled(10, 100))
+	struck := fault.injectAmongFolds(t, b, n)
+	w.traffic("s", scaled(14, 100))
 	w.check(w.Compact(t.Context()))
 	w.produce("compacted", 0)
 	time.Sleep(2 * time.Second)

@@ -134,6 +134,12 @@ func TestDamageToWhatWasConfirmedASecondAgoIsReported(t *testing.T) {
 	inBubble(t, mq.Options{Queues: 1}, func(t *testing.T, r *rig) {
 		random := rand.New(rand.NewPCG(12, 0))
 		var sentAt []time.Time
+		var kinds commitSorter
+		require.NoError(t, testhook.Of(r.Broker).SetDisk(testhook.Disk{MaxJournal: smallJournal, Fold: func(_ int64, commit func() error) error {
+			defer kinds.noteFold()()
+			time.Sleep(1200*time.Millisecond + foldPause)
+			return commit()
+		}}))
 		for range scaled(40, 800) {
 			for range 1 + random.IntN(4) {
 				size := 100 + random.IntN(6000)
@@ -149,10 +155,14 @@ func TestDamageToWhatWasConfirmedASecondAgoIsReported(t *testing.T) {
 			old, _ := slices.BinarySearchFunc(sentAt, time.Now().Add(-time.Second), time.Time.Compare)
 			outcome := judgeDamagedEnd(t, harmTheEnd(random, contentsOf(t, r.path)), old, len(sentAt))
 			outcomes.add(outcome)
+			if kinds.folding.Load() {
+				outcomes.add("with a fold under way")
+			}
 		}
 	})
 	require.Zero(t, outcomes.counts["lost older sends in silence"])
 	require.Positive(t, outcomes.counts["reported"])
+	require.Positive(t, outcomes.counts["with a fold under way"])
 }
 
 // harmTheEnd flips a bit, or puts zeros or noise over up to 64 KiB.
@@ -285,10 +295,16 @@ func TestDamagedRecordInAFrameIsReportedAndCostsOnlyItself(t *testing.T) {
 // cost the fold's own batch in silence, if it is the last commit, but never a frame.
 func TestDamagedMetaPageLosesNoFrameInSilence(t *testing.T) {
 	t.Parallel()
+	for _, maxJournal := range []int64{0, smallJournal} { // The small one is folded in the background.
+		requireMetaPageLosesNoFrame(t, maxJournal)
+	}
+}
+
+func requireMetaPageLosesNoFrame(t *testing.T, maxJournal int64) {
 	synctest.Test(t, func(t *testing.T) {
 		r, folded, refused := newRig(t), false, 0
 		require.NoError(t, r.CreateTopic(t.Context(), "bulk", mq.TopicOptions{}))
-		require.NoError(t, testhook.Of(r.Broker).SetDisk(testhook.Disk{Commit: func(toBolt bool, commit func() error) error {
+		require.NoError(t, testhook.Of(r.Broker).SetDisk(testhook.Disk{MaxJournal: maxJournal, Commit: func(toBolt bool, commit func() error) error {
 			folded = toBolt
 			return commit()
 		}}))

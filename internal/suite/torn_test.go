@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -34,11 +35,18 @@ type simulatedDisk struct {
 	path  string
 	facts *workFacts
 
-	file        os.FileInfo
-	durable     []byte
-	replaced    bool // The next write is the first to this file.
-	journalFull bool
-	writes      []diskWrite
+	kinds commitSorter
+	meet  chan chan struct{} // lets a fold commit now, and is told when it has
+
+	mu       sync.Mutex // held for each write, so that a recording has whole ones
+	file     os.FileInfo
+	durable  []byte
+	replaced bool   // The next write is the first to this file.
+	syncs    bool   // The store has made one.
+	kind     string // of the write under way
+	beside   int    // frames so far that have found a fold under way
+	swept    int64  // chunks that background folds have deleted or rewritten
+	writes   []diskWrite
 }
 
 // diskWrite is one commit, at the moment before it is synced.
@@ -56,13 +64,15 @@ type diskWrite struct {
 func newSimulatedDisk(t *testing.T, durable, cached []byte, facts *workFacts) *simulatedDisk {
 	path, err := filepath.EvalSymlinks(storeOf(t, cached))
 	require.NoError(t, err)
-	d := &simulatedDisk{t: t, path: path, facts: facts, durable: durable, replaced: true}
+	d := &simulatedDisk{t: t, path: path, facts: facts, durable: durable, replaced: true, kind: plainFrame, meet: make(chan chan struct{})}
 	d.file, err = os.Stat(path)
 	require.NoError(t, err)
 	t.Cleanup(testhook.Attach(path, testhook.Disk{
+		MaxJournal:  smallJournal,
 		Commit:      d.commit,
+		Fold:        d.fold,
 		Synced:      func(toBolt bool) { d.record(toBolt, true) },
-		JournalFull: func() { d.journalFull = true },
+		JournalFull: d.kinds.noteFull,
 	}))
 	return d
 }
@@ -74,9 +84,15 @@ func (d *simulatedDisk) read() []byte {
 }
 
 func (d *simulatedDisk) commit(toBolt bool, commit func() error) error {
+	d.mu.Lock()
+	defer d.mu.Unlock()
 	file, err := os.Stat(d.path)
 	if assert.NoError(d.t, err) && !os.SameFile(file, d.file) { // Compact syncs a file before it puts it in place.
 		d.file, d.durable, d.replaced = file, d.read(), true
+	}
+	d.kind = d.kinds.next(toBolt)
+	if d.kind == frameBesideFold {
+		d.meetSomeFolds()
 	}
 	recorded := len(d.writes)
 	err = commit()
@@ -86,10 +102,40 @@ func (d *simulatedDisk) commit(toBolt bool, commit func() error) error {
 	return err
 }
 
+// meetSomeFolds now and then has the fold's sectors written together with a frame's.
+func (d *simulatedDisk) meetSomeFolds() {
+	d.beside++
+	if d.beside%12 != 2 {
+		return
+	}
+	committed := make(chan struct{})
+	select {
+	case d.meet <- committed:
+		<-committed
+		d.kind = frameWithFold
+	default:
+	}
+}
+
+func (d *simulatedDisk) fold(swept int64, commit func() error) error {
+	defer d.kinds.noteFold()()
+	select {
+	case committed := <-d.meet:
+		defer close(committed)
+	case <-time.After(foldPause):
+		d.mu.Lock()
+		defer d.mu.Unlock()
+		d.kind = backgroundFold
+		defer d.record(true, d.syncs)
+	}
+	d.swept += swept
+	return commit()
+}
+
 func (d *simulatedDisk) record(toBolt, synced bool) {
 	cached := d.read()
 	w := diskWrite{
-		size: len(cached), toBolt: toBolt, synced: synced, kind: commitKind(toBolt, d.journalFull),
+		size: len(cached), toBolt: toBolt || d.kind == frameWithFold, synced: synced, kind: d.kind,
 		facts: d.facts.clone(), now: time.Now(),
 	}
 	if d.replaced {
@@ -107,7 +153,7 @@ func (d *simulatedDisk) record(toBolt, synced bool) {
 	if synced {
 		d.durable = cached
 	}
-	d.writes, d.replaced, d.journalFull = append(d.writes, w), false, false
+	d.writes, d.replaced, d.syncs = append(d.writes, w), false, d.syncs || synced
 }
 
 var zeroSector = make([]byte, sectorSize)
@@ -263,7 +309,7 @@ func TestTornWritesLoseNothingConfirmed(t *testing.T) {
 	})
 	met := newTally(t)
 	require.Empty(t, disk.tearEachWrite(t, rand.New(rand.NewPCG(8, 0)), met))
-	for _, kind := range commitKinds {
+	for _, kind := range append(commitKinds, frameWithFold) {
 		require.Contains(t, met.counts, kind)
 	}
 	framedAt, reused := map[int]bool{}, false
@@ -274,6 +320,27 @@ func TestTornWritesLoseNothingConfirmed(t *testing.T) {
 		}
 	}
 	require.True(t, reused, "no frame was written over an old one")
+}
+
+// The first run leaves its messages indexed, so that the second sweeps those that it finishes.
+func TestTornWritesOfASweepLoseNothingConfirmed(t *testing.T) {
+	t.Parallel()
+	first := runOnNewSimulatedDisk(t, false, func(w *workload) {
+		for n := range scaled(12, 100) {
+			w.produce("first", n)
+		}
+	})
+	closed := first.writes[len(first.writes)-1]
+	closed.before = first.durable
+	disk := runOnSimulatedDisk(t, closed, closed.before, false, func(w *workload) {
+		for w.answerExact(100 * time.Millisecond) {
+			w.answerPlain(100 * time.Millisecond)
+			synctest.Wait()
+		}
+		w.traffic("second", 6)
+	})
+	require.Empty(t, disk.tearEachWrite(t, rand.New(rand.NewPCG(10, 0)), newTally(t)))
+	require.Positive(t, disk.swept)
 }
 
 func TestTornWritesLoseWithoutSyncs(t *testing.T) {
@@ -293,7 +360,7 @@ func TestTornWritesDuringRecoveryLoseNothingConfirmed(t *testing.T) {
 	}
 	for w := range runOnNewSimulatedDisk(t, false, func(w *workload) { w.traffic("first", 20) }).replay() {
 		seen[w.kind]++
-		chosen := map[string]int{"frame": 5, "fold of a full journal": 1, "other fold": 2}[w.kind]
+		chosen := map[string]int{plainFrame: 5, foldOfFullJournal: 1, otherFold: 2, frameBesideFold: 1, backgroundFold: 1}[w.kind]
 		if seen[w.kind] != chosen && !*longRun {
 			continue
 		}
@@ -305,5 +372,7 @@ func TestTornWritesDuringRecoveryLoseNothingConfirmed(t *testing.T) {
 		}
 		require.Empty(t, runOnSimulatedDisk(t, killed, w.with(w.sectors), false, script).tearEachWrite(t, random, met), "after a kill in a %s", w.kind)
 	}
-	require.Len(t, seen, len(commitKinds))
+	for _, kind := range commitKinds {
+		require.Contains(t, seen, kind)
+	}
 }

@@ -64,18 +64,24 @@ type Engine interface {
 
 // Disk is the hooks around a store's writes. Any of them may be left out.
 type Disk struct {
-	// Commit runs each commit to the store, and may fail before or after it.
+	// Commit runs each commit that the writer waits for, and may fail before or after it.
 	// It is told whether the commit goes to bbolt or to the journal.
 	Commit func(toBolt bool, commit func() error) error
+	// Fold does the same for each background fold, on that fold's goroutine, while Commit may run too.
+	// It is told how many chunks the sweeper has given it to delete or rewrite.
+	Fold func(swept int64, commit func() error) error
 	// CopyCommit does the same for the temporary copy that Compact or Backup makes.
 	CopyCommit func(commit func() error) error
 	// Synced is called when all writes so far have been made durable. A commit to
 	// bbolt does that in two steps, of which the second writes only a meta page.
+	// It is not called for a background fold.
 	Synced func(toBolt bool)
 	// JournalFull is called before a commit that goes to bbolt only because the journal is full.
 	JournalFull func()
 	// NoJournal sends every commit to bbolt.
 	NoJournal bool
+	// MaxJournal, if it is not 0, is the size at which the journal stops growing, and background folds begin.
+	MaxJournal int64
 	// MaxFile, if it is not 0, is a size that the file cannot pass, as on a 32-bit system.
 	MaxFile int64
 }

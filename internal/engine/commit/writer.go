@@ -296,6 +296,9 @@ func (q *Queue) write(purpose Purpose, apply func(*Batch)) (*Batch, error) {
 	if q.failed != nil {
 		return nil, q.failed
 	}
+	if purpose != Routine { // It is folded in line, and may replace chunks.
+		q.store.AwaitFold()
+	}
 	b := q.newBatch(purpose)
 	err := q.store.Write(func(batch *store.Batch) store.Head {
 		b.Batch = batch

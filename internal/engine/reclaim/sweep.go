@@ -27,6 +27,8 @@ type Sweeper struct {
 	round round
 	// hurried lifts the limit on what a commit may read, until no garbage is left.
 	hurried bool
+	// missed is the size of the folds in line that could not sweep, because they came during another.
+	missed int64
 }
 
 // NewSweeper returns one.
@@ -41,11 +43,17 @@ type round struct {
 	limits                 map[*topics.Topic]int64 // Each is to be swept up to this offset.
 }
 
-// Sweep spends a part of a commit on freeing room, if the commit goes to bbolt anyway.
+// Sweep spends a part of a commit on freeing room, if the commit is folded anyway.
+// It picks what goes, and the fold, which is mostly in the background, rewrites the pages.
 // It must come after the groups' rows have been saved.
 func (s *Sweeper) Sweep(b *commit.Batch) {
 	wanted := int64(Step)
 	if b.Purpose == commit.Routine && b.Folds() {
+		b.Head.LargestFold = max(b.Head.LargestFold, b.Unfolded())
+		if b.IsBesideFold() {
+			s.missed += b.Unfolded()
+			return
+		}
 		wanted = s.toFree(b)
 	} else if b.Purpose != commit.Reclaiming {
 		return
@@ -71,8 +79,8 @@ func (s *Sweeper) Sweep(b *commit.Batch) {
 // pages free, and so should the largest. If that grew the file instead, the small
 // ones would fill the new room with garbage, and it would grow the file again.
 func (s *Sweeper) toFree(b *commit.Batch) int64 {
-	b.Head.LargestFold = max(b.Head.LargestFold, b.Unfolded())
-	forNextFew := store.MinFree + 4*b.Unfolded()
+	forNextFew := store.MinFree + 4*(b.Unfolded()+s.missed)
+	s.missed = 0
 	target := max(forNextFew, store.MinFree+3*b.Head.LargestFold)
 	return min(target-s.store.Free(), forNextFew)
 }

@@ -21,15 +21,23 @@ type Batch struct {
 	mustCommit, mustFold bool
 }
 
-// Fold sends the batch, and all that is in the journal, to bbolt.
+// Fold has Write put the batch, and all that is in the journal, into bbolt before it returns.
 func (b *Batch) Fold() { b.mustFold = true }
 
 // ForceCommit has the head stored even if nothing else is written.
 func (b *Batch) ForceCommit() { b.mustCommit = true }
 
-// Folds reports whether the batch, as it stands, goes to bbolt. Only such a
-// batch frees pages, and it is the cheap place for work that rewrites many.
-func (b *Batch) Folds() bool { return b.mustFold || !b.store.journalTakes(b.sizeSoFar()) }
+// Folds reports whether the batch, as it stands, goes to bbolt, in line or in the background.
+// Only such a batch frees pages, and it is the cheap place for work that rewrites many.
+func (b *Batch) Folds() bool {
+	if b.IsBesideFold() { // If it only lacks room in the journal, that fold will make some.
+		return b.mustFold || frameSize(b.sizeSoFar()) > maxFrame
+	}
+	return b.store.routeOf(b) != asFrame
+}
+
+// IsBesideFold reports whether a fold is under way, so that the batch may not replace chunks. See Store.AwaitFold.
+func (b *Batch) IsBesideFold() bool { return b.store.folding != nil }
 
 // HasRoom reports whether work that can wait may add more to the batch.
 func (b *Batch) HasRoom() bool { return b.HasRoomFor(0) }
@@ -74,8 +82,8 @@ func (b *Batch) GrowthSince(m Mark) int64 {
 	return growth
 }
 
-// Unfolded returns the bytes of the batch and of all the commits since the last fold.
-func (b *Batch) Unfolded() int64 { return b.store.unfolded.bytes() + b.size.bytes() }
+// Unfolded returns the bytes of the batch and of all the commits since the last fold began.
+func (b *Batch) Unfolded() int64 { return b.store.sinceLastFold().bytes() + b.size.bytes() }
 
 func (b *Batch) sizeSoFar() overlaySize {
 	size := b.size
@@ -84,7 +92,7 @@ func (b *Batch) sizeSoFar() overlaySize {
 }
 
 func (b *Batch) isEmpty() bool {
-	return len(b.writes) == 0 && !b.mustCommit && (!b.mustFold || b.store.journal.used == 0)
+	return len(b.writes) == 0 && !b.mustCommit && (!b.mustFold || b.store.journal.isEmpty())
 }
 
 // put takes over key and payload.
@@ -115,8 +123,9 @@ func (b *Batch) set(w write) {
 		b.rowPages += w.inPages()
 	case tableLog:
 		b.chunk = Chunk{}
+	case tableMeta:
+		b.mustFold = true // Open reads that bucket before the journal.
 	default:
-		b.mustFold = true // The journal holds only records and state.
 	}
 }
 

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"io"
 	"math"
-	"math/bits"
 	"os"
 	"runtime"
 	"sync/atomic"
@@ -33,6 +32,9 @@ type file struct {
 	os     *os.File
 	lock   *processLock
 	noSync bool
+	// forFrames syncs the journal. Linux reports a failed write once to each descriptor, so on
+	// bbolt's own the sync of a frame could take a fold's error from it, or the reverse.
+	forFrames *os.File
 
 	// These say what Open has left unchecked: some leaves of the state, and all
 	// leaves of the log and the indexes.
@@ -61,7 +63,7 @@ func openFile(path string, readOnly, noSync bool) (*file, error) {
 	f := &file{path: path, noSync: noSync, space: space{limit: never}, readers: newReaders(), audits: newReaders()}
 	options := &bolt.Options{
 		ReadOnly: readOnly, NoSync: noSync, NoGrowSync: noSync, Timeout: lockTimeout,
-		PageSize: pageSize, FreelistType: bolt.FreelistArrayType,
+		PageSize: pageSize, InitialMmapSize: int(leastMap()), FreelistType: bolt.FreelistArrayType,
 		OpenFile: func(name string, flag int, mode os.FileMode) (_ *os.File, err error) {
 			// On OpenBSD bbolt syncs only its map, which need not cover its writes, and a sync
 			// after the commit would let the meta page overtake the others.
@@ -71,9 +73,6 @@ func openFile(path string, readOnly, noSync bool) (*file, error) {
 			f.os, f.lock, err = openOnce(name, flag, mode)
 			return f.os, err
 		},
-	}
-	if bits.UintSize == 64 && runtime.GOOS != "windows" {
-		options.InitialMmapSize = 1 << 30 // This costs only address space, and a remap waits for every reader.
 	}
 	var refusal error
 	panicked := Guard(func() error {
@@ -86,6 +85,13 @@ func openFile(path string, readOnly, noSync bool) (*file, error) {
 	if refusal != nil {
 		f.lock.release()
 		return nil, openError(path, refusal)
+	}
+	if !readOnly && !noSync {
+		var err error
+		f.forFrames, err = os.OpenFile(path, os.O_RDWR, 0)
+		if err != nil {
+			return nil, errors.Join(openError(path, err), f.close())
+		}
 	}
 	// Compact may have replaced the file while we waited for its lock.
 	if !f.isAt(path) {
@@ -197,39 +203,48 @@ func (f *file) beginWrite() (tx *bolt.Tx, err error) {
 	return tx, nil
 }
 
-// committer runs bbolt's commit. If that fails, visible says whether readers see it all the same.
-type committer func(commit func() error, visible func() bool) error
-
-// update runs fn in a write transaction, and commits it. If the file must grow, it
-// grows ahead of its pages by no more than it now lacks of bound.
-func (f *file) update(bound int64, fn func(*update), run committer) error {
+// beginUpdate starts a write transaction, which finish must end. If the file must grow, it
+// grows ahead of its pages by no more than it now lacks of bound, and never past maxSize.
+func (f *file) beginUpdate(bound, maxSize int64) (*update, error) {
 	tx, err := f.beginWrite()
 	if err != nil {
-		return err
+		return nil, err
 	}
-	defer Guard(tx.Rollback) //nolint:errcheck // It fails only once the transaction has ended.
 	u := &update{file: f, tx: tx, pieceSize: maxChunk}
 	if f.guarded {
 		u.guard = boltfile.NewGuard(f.os)
 	}
-	err = Guard(func() error {
-		fn(u)
+	ceiling := f.ceiling()
+	f.db.AllocSize, f.db.MaxSize = int(f.space.growthStep(min(bound, ceiling-ceiling/16))), 0
+	if maxSize := min(maxSize, ceiling); maxSize != never {
+		f.db.MaxSize = int(maxSize) // bbolt then refuses before it gives up its map.
+	}
+	return u, nil
+}
+
+// finish runs fill and then, through run, bbolt's commit. The file must be measured after a success.
+func (u *update) finish(fill func(*update), run func(commit func() error) error) error {
+	defer Guard(u.tx.Rollback) //nolint:errcheck // It fails only once the transaction has ended.
+	err := Guard(func() error {
+		fill(u)
 		return nil
 	})
 	if err != nil {
 		return err
 	}
-	id := tx.ID()
-	ceiling := f.ceiling()
-	f.db.AllocSize = int(f.space.growthStep(min(bound, ceiling-ceiling/16)))
-	if ceiling != never {
-		f.db.MaxSize = int(ceiling) // bbolt then refuses before it gives up its map.
+	return run(u.tx.Commit)
+}
+
+// update runs fill in a write transaction, and commits it through run.
+func (f *file) update(fill func(*update), run func(commit func() error) error) error {
+	u, err := f.beginUpdate(never, never)
+	if err == nil {
+		err = u.finish(fill, run)
 	}
-	if err := run(tx.Commit, func() bool { return f.mayShow(id) }); err != nil {
-		return err
+	if err == nil {
+		f.measure()
 	}
-	f.measure()
-	return nil
+	return err
 }
 
 // mayShow reports whether readers might see a transaction.
@@ -253,6 +268,7 @@ func (f *file) close() error {
 		return f.abandon()
 	}
 	defer f.lock.release()
+	defer f.forFrames.Close() // It may be nil. Where closing any descriptor gives up the lock, this must come last.
 	// Once a deleted file is closed, a new one may get its identity, so the claim must go first.
 	if _, linked, err := sizeAndLink(f.os); err == nil && !linked {
 		f.lock.release()
@@ -269,6 +285,7 @@ func (f *file) close() error {
 // abandon releases the file without bbolt, which keeps its map.
 func (f *file) abandon() error {
 	defer f.lock.release()
+	defer f.forFrames.Close()
 	unlock(f.os)
 	return f.os.Close()
 }

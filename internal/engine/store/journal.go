@@ -2,6 +2,7 @@ package store
 
 import (
 	"bytes"
+	"cmp"
 	"hash/crc32"
 	"io"
 	"math/rand/v2"
@@ -11,8 +12,8 @@ import (
 )
 
 // The journal is the only value of a bucket that bbolt never rewrites, so the
-// store can overwrite its bytes in place. It holds frames, from its first whole
-// page on. A frame is one commit, and is padded to whole pages, so that writing
+// store can overwrite its bytes in place. It is a ring of frames, from its first
+// whole page on. A frame is one commit, and is padded to whole pages, so that writing
 // one cannot tear another:
 //
 //	magic(4) sum(4) place(8) sequence(8) rows' size(4) chunks' size(4) chunks' sum(4)
@@ -29,7 +30,7 @@ const (
 	frameHeader   = 36
 
 	minJournal = 32 << 10
-	maxJournal = 2 << 20
+	maxJournal = 4 << 20
 	// A larger batch goes straight to bbolt: writing it twice would cost more than a second sync.
 	maxFrame = 128 << 10
 	// Each row of a fold may rewrite a page, so this bounds how long one takes.
@@ -43,9 +44,32 @@ type journal struct {
 	id     int64
 	start  int64 // It is a position in the file.
 	size   int64
-	used   int64
 	usable bool
 	buffer []byte
+	// The frames that are not folded lie between these, which count on through each turn of the ring.
+	folded, end int64
+}
+
+// restart follows a fold of all frames.
+func (j *journal) restart() { j.folded, j.end, j.usable = 0, 0, true }
+
+func (j *journal) isEmpty() bool { return j.end == j.folded }
+
+// endAfter returns where one more frame would end. One that would pass the end of the ring goes to its start.
+func (j *journal) endAfter(frame int64) int64 {
+	if j.size == 0 || j.end%j.size+frame <= j.size {
+		return j.end + frame
+	}
+	return j.end - j.end%j.size + j.size + frame
+}
+
+// usedWith returns how much of the ring one more frame would leave in use.
+func (j *journal) usedWith(frame int64) int64 { return j.endAfter(frame) - j.folded }
+
+// positionOf returns where in the file the next frame goes.
+func (j *journal) positionOf(frame []byte) int64 {
+	size := wholePages(int64(len(frame)))
+	return j.start + (j.endAfter(size)-size)%j.size
 }
 
 func journalKey(id int64) []byte { return stateKey('j', id) }
@@ -98,7 +122,7 @@ func (j *journal) encode(head storedHead, writes []write) []byte {
 		}
 	}
 	be.PutUint32(f, frameMagic)
-	be.PutUint64(f[8:], uint64(j.id+j.start+j.used))
+	be.PutUint64(f[8:], uint64(j.id+j.positionOf(f)))
 	be.PutUint64(f[16:], uint64(head.sequence))
 	be.PutUint32(f[24:], uint32(rowsEnd-frameHeader))
 	be.PutUint32(f[28:], uint32(len(f)-rowsEnd))
@@ -110,11 +134,11 @@ func (j *journal) encode(head storedHead, writes []write) []byte {
 
 // write puts a frame after the last one, and syncs it.
 func (j *journal) write(f *file, frame []byte, synced func()) error {
-	_, err := f.os.WriteAt(frame, j.start+j.used)
+	_, err := f.os.WriteAt(frame, j.positionOf(frame))
 	if err != nil || f.noSync {
 		return err
 	}
-	if err := syncData(f.os); err != nil {
+	if err := syncData(f.forFrames); err != nil {
 		return err
 	}
 	synced()
@@ -124,10 +148,10 @@ func (j *journal) write(f *file, frame []byte, synced func()) error {
 // holds reports whether a frame whose write failed may be there all the same.
 func (j *journal) holds(f *file, frame []byte) bool {
 	found := make([]byte, len(frame))
-	if _, err := f.os.ReadAt(found, j.start+j.used); err != nil {
+	if _, err := f.os.ReadAt(found, j.positionOf(frame)); err != nil {
 		return true
 	}
-	parsed, ok := parseFrame(found, j.id+j.start+j.used)
+	parsed, ok := parseFrame(found, j.id+j.positionOf(frame))
 	return ok && parsed.chunksIntact && parsed.sequence == int64(be.Uint64(frame[16:]))
 }
 
@@ -162,28 +186,32 @@ func (f frame) decode() (head storedHead, writes []write) {
 		w := write{table: table(f.rows.int()), key: f.rows.take(f.rows.int())}
 		size := f.rows.int()
 		switch {
-		case w.table == tableLog && len(w.key) == 8 && size > 0:
-			w.value = f.chunks.take(size)
-		case w.table == tableState && size >= 4:
-			w.value = f.rows.take(size)
-		case w.table != tableState || size != 0:
+		case w.table <= tableMeta || w.table >= tables || w.table == tableLog && len(w.key) != 8,
+			w.table != tableLog && size != 0 && size < checksumSize:
 			Corrupt("frame %d of the journal has a write that no commit makes", f.sequence)
+		case size == 0:
+		case w.table == tableLog:
+			w.value = f.chunks.take(size)
+		default:
+			w.value = f.rows.take(size)
 		}
 		writes = append(writes, w)
 	}
 	return head, writes
 }
 
-// framesAfter returns the frames in data that are later than a sequence number,
-// in the order in which they lie.
+// framesAfter returns the frames in data that are later than a sequence number, oldest first.
 func (j *journal) framesAfter(sequence int64, data []byte) (frames []frame) {
 	for at := int64(0); at < int64(len(data)); at += pageSize {
 		if f, ok := parseFrame(data[at:], j.id+j.start+at); ok && f.sequence > sequence {
 			frames = append(frames, f)
 		}
 	}
+	slices.SortFunc(frames, bySequence)
 	return frames
 }
+
+func bySequence(a, b frame) int { return cmp.Compare(a.sequence, b.sequence) }
 
 // withoutTornLast leaves out a last frame that is incomplete, unless the mark says
 // that its commit was confirmed.

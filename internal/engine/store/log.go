@@ -124,11 +124,17 @@ func (b *Batch) EndChunk() {
 	}
 }
 
-// ReplaceChunk leaves only some of a chunk's records, or none. No chunk may be open.
+// ReplaceChunk leaves only some of a chunk's records, or none. No chunk may be open, and no fold under way.
 func (b *Batch) ReplaceChunk(key int64, survivors []record.Record) {
+	if b.IsBesideFold() {
+		panic("a chunk is replaced while a fold may be joining it with others")
+	}
 	for _, r := range survivors {
 		b.packer.add(r)
 	}
 	b.set(write{tableLog, numberKey(key), b.packer.finish(key)})
-	b.Fold()
+	b.size.replaced++
+	if key >= b.store.head.Indexed {
+		b.Fold()
+	}
 }

@@ -25,29 +25,60 @@ const (
 
 // marker writes the mark, on a timer that runs only while a commit lacks one.
 type marker struct {
-	mu       sync.Mutex
-	timer    *time.Timer // nil if no mark is due
-	file     boltfile.File
-	txID     int // the newest bbolt transaction
-	sequence int64
+	mu         sync.Mutex
+	timer      *time.Timer // nil if no mark is due
+	file       boltfile.File
+	txID       int // the newest bbolt transaction
+	sequence   int64
+	committing bool // bbolt is at work, so either meta page may be the newest
 }
 
-// confirm follows a commit that is on disk.
-func (m *marker) confirm(file boltfile.File, txID int, sequence int64) {
+// confirm follows a commit that is on disk. The first to each file goes through around.
+func (m *marker) confirm(sequence int64) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.file, m.txID, m.sequence = file, txID, sequence
+	m.sequence = sequence
+	m.startLocked()
+}
+
+func (m *marker) startLocked() {
 	if m.timer == nil {
 		m.timer = time.AfterFunc(markDelay, m.flush)
 	}
 }
 
+// around runs the bbolt commit of a transaction that folds the commits up to one.
+// Its meta page replaces the mark, so a mark for any later commit is written at once.
+func (m *marker) around(commit func() error, file boltfile.File, txID int, folded int64) error {
+	m.mu.Lock()
+	m.flushLocked()
+	m.committing = true
+	m.mu.Unlock()
+	err := Guard(commit)
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.committing = false
+	if err == nil {
+		m.file, m.txID = file, txID
+		m.stopLocked() // A timer may have run out meanwhile.
+		m.startLocked()
+	}
+	if m.sequence > folded {
+		m.flushLocked()
+	}
+	return err
+}
+
 // flush writes the mark if one is due. The marker then leaves the file alone until
-// the next confirm, so flush or cancel must come before bbolt commits or closes.
+// the next commit, so flush or cancel must come before the file is closed or replaced.
 func (m *marker) flush() {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if m.stopLocked() {
+	m.flushLocked()
+}
+
+func (m *marker) flushLocked() {
+	if !m.committing && m.stopLocked() {
 		// No commit depends on its mark, and the next one meets a failing disk itself.
 		_ = boltfile.WriteMargin(m.file, m.txID, encodeMark(m.sequence))
 	}

@@ -6,6 +6,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 
 	"github.com/mq/mq/internal/boltfile"
 	"github.com/mq/mq/internal/errs"
@@ -133,11 +134,17 @@ func (s *Store) load() error {
 
 // replay puts frames into the overlay.
 func (s *Store) replay(frames []frame) {
-	by := new(owner)
+	by, replacing := new(owner), int64(0)
 	for _, f := range frames {
 		head, writes := f.decode()
+		if slices.ContainsFunc(writes, func(w write) bool { return w.table == tableLog && int64(be.Uint64(w.key)) < s.head.Indexed }) {
+			if replacing != 0 { // This frame names the chunks as that fold had joined them.
+				Corrupt("the fold of commit %d is damaged, and commit %d depends on it", replacing, f.sequence)
+			}
+			replacing = f.sequence
+		}
 		s.head.Head, s.head.sequence = head.Head, head.sequence
-		s.journal.used += f.size
+		s.journal.end += f.size
 		for i := range writes {
 			s.view.overlay = s.view.overlay.with(&writes[i], by)
 			s.unfolded.count(&writes[i])

@@ -20,12 +20,13 @@ type node struct {
 	write
 	derived     bool // No fold needs to store it: see upgrade.go.
 	priority    uint32
+	sequence    int64 // of the commit that wrote it
 	owner       *owner
 	left, right *node
 }
 
-// owner is the identity of one batch. It has a size so that each has its own address.
-type owner struct{ _ byte }
+// owner is the identity of one batch, by its address.
+type owner struct{ sequence int64 }
 
 func (n *node) compare(table table, key []byte) int {
 	if n.table != table {
@@ -37,7 +38,7 @@ func (n *node) compare(table table, key []byte) int {
 // with returns the overlay with one more write.
 func (n *node) with(w *write, by *owner) *node {
 	if n == nil {
-		return &node{write: *w, priority: rand.Uint32(), owner: by}
+		return &node{write: *w, priority: rand.Uint32(), sequence: by.sequence, owner: by}
 	}
 	if n.owner != by {
 		copied := *n
@@ -46,7 +47,7 @@ func (n *node) with(w *write, by *owner) *node {
 	}
 	switch order := n.compare(w.table, w.key); {
 	case order == 0:
-		n.value, n.derived = w.value, false
+		n.value, n.derived, n.sequence = w.value, false, by.sequence
 	case order > 0:
 		n.left = n.left.with(w, by)
 		if top := n.left; top.priority > n.priority {
@@ -116,13 +117,16 @@ func (n *node) eachToFold(visit func(*write)) {
 	}
 }
 
-// derivedOnly returns what a fold leaves of an overlay.
-func (n *node) derivedOnly() *node {
+// derivedOnly returns what the fold of a whole overlay leaves of it.
+func (n *node) derivedOnly() *node { return n.since(never) }
+
+// since returns what the fold of the commits up to one leaves of an overlay.
+func (n *node) since(folded int64) *node {
 	if n == nil {
 		return nil
 	}
-	left, right := n.left.derivedOnly(), n.right.derivedOnly()
-	if !n.derived {
+	left, right := n.left.since(folded), n.right.since(folded)
+	if !n.derived && n.sequence <= folded {
 		return join(left, right)
 	}
 	return n.between(left, right)
@@ -153,6 +157,7 @@ func (n *node) between(left, right *node) *node {
 type overlaySize struct {
 	logBytes, otherBytes int64
 	rows                 int64 // It counts the writes outside the log.
+	replaced             int64 // chunks that are replaced or deleted
 }
 
 // entryOverhead is what bbolt or a frame adds to a key and its value, at most.
@@ -172,6 +177,7 @@ func (s *overlaySize) add(other overlaySize) {
 	s.logBytes += other.logBytes
 	s.otherBytes += other.otherBytes
 	s.rows += other.rows
+	s.replaced += other.replaced
 }
 
 func (s overlaySize) bytes() int64 { return s.logBytes + s.otherBytes }

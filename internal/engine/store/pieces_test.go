@@ -20,10 +20,10 @@ func storeCut(t *testing.T, records []record.Record, harm func(data []byte)) *St
 	chunk := Chunk{Key: p.last, data: p.finish(p.last)}
 	harm(chunk.data)
 	s := openForTest(t, newPath(t), Options{})
-	require.NoError(t, s.file.update(never, func(u *update) {
+	require.NoError(t, s.file.update(func(u *update) {
 		u.pieceSize = pageSize - pieceOverhead
 		u.putChunk(chunk)
-	}, s.commitToBolt))
+	}, func(commit func() error) error { return commit() }))
 	s.publish(view{txID: s.view.txID + 1, logEnd: chunk.Key + 1})
 	return s
 }

@@ -1,9 +1,6 @@
 package store
 
-import (
-	"runtime"
-	"slices"
-)
+import "runtime"
 
 // Room is counted in stored bytes, and leaves out the journal's own pages, which
 // MaxBytes allows for on top. All but FileSize and DiskFree is for the writing goroutine.
@@ -87,52 +84,4 @@ func (s *Store) bound() int64 {
 		return never
 	}
 	return s.opts.MaxBytes + s.journal.size
-}
-
-func (s *Store) journalLimit() int64 {
-	if s.opts.MaxBytes == 0 {
-		return maxJournal
-	}
-	return min(max(s.opts.MaxBytes/32/pageSize*pageSize, minJournal), maxJournal)
-}
-
-func frameSize(size overlaySize) int64 { return wholePages(size.bytes() + frameOverhead) }
-
-// journalTakes reports whether a batch of a size can be a frame. What is
-// confirmed must be foldable, so the disk must first promise room for that.
-func (s *Store) journalTakes(size overlaySize) bool {
-	frame := frameSize(size)
-	if !s.journal.usable || s.hooks.NoJournal || frame > maxFrame || s.journal.used+frame > s.journal.size {
-		return false
-	}
-	size.add(s.unfolded)
-	rewritten := min(size.rows*pageSize, s.file.space.size)
-	return size.rows <= maxUnfoldedRows && !s.file.space.refused && s.Rewritten(size.rows) <= s.Spare()/2 &&
-		s.file.reserve(2*size.bytes()+rewritten+MinFree, s.bound()) == never
-}
-
-// isFullFor reports whether an empty journal would take a batch that this one does not.
-func (s *Store) isFullFor(b *Batch) bool {
-	frame := frameSize(b.size)
-	return !b.mustFold && s.journal.usable && frame <= min(maxFrame, s.journal.size) && s.journal.used+frame > s.journal.size
-}
-
-// nextJournalSize returns the size that the journal should have after a batch is
-// folded. It grows when it was too small for a batch, if the file has room to spare.
-func (s *Store) nextJournalSize(b *Batch) int64 {
-	size, frame := s.journal.size, frameSize(b.size)
-	wanted := min(max(4*size, 2*minJournal), s.journalLimit())
-	outgrown := !b.mustFold && !s.hooks.NoJournal && frame <= min(maxFrame, wanted) && s.journal.used+frame > size
-	if wanted >= size && (!outgrown || wanted == size) || !s.hasRoomForJournal(wanted) {
-		return size
-	}
-	return wanted
-}
-
-func (s *Store) hasRoomForJournal(size int64) bool {
-	if s.file.space.refused || diskFree(s.file.os) < 32*size {
-		return false
-	}
-	isLongEnough := func(run int) bool { return int64(run)*pageSize > size }
-	return s.file.space.size+size <= s.bound() || slices.ContainsFunc(s.file.freeRuns(), isLongEnough)
 }

@@ -3,7 +3,6 @@ package store
 import (
 	"bufio"
 	"bytes"
-	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -311,6 +310,7 @@ func repairedKey(key, value []byte) []byte {
 
 // gatherFrame lays a frame over what has been gathered. Without the head, nothing
 // tells whether it is newer than the state, so only its records and ended waits count.
+// A chunk that it replaces stays as it was, which is to say with more dead records.
 func (s *Salvage) gatherFrame(gathered *Snapshot, f frame, headKnown bool) {
 	g, by := s.Gathered, new(owner)
 	head, writes := f.decode()
@@ -342,7 +342,7 @@ func findFrames(file *io.SectionReader, journalID, after int64) (frames []frame)
 		}
 		_, _ = pages.Discard(pageSize) // The next Peek meets any error.
 	}
-	slices.SortFunc(frames, func(a, b frame) int { return cmp.Compare(a.sequence, b.sequence) })
+	slices.SortFunc(frames, bySequence)
 	return frames
 }
 

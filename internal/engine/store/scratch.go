@@ -62,7 +62,7 @@ func scratchError(path string, err error) error {
 }
 
 func (s *scratch) write(fn func(*update)) error {
-	return scratchError(s.path, s.update(never, fn, func(commit func() error, _ func() bool) error {
+	return scratchError(s.path, s.update(fn, func(commit func() error) error {
 		return Guard(func() error {
 			if s.commitHook != nil {
 				return s.commitHook(commit)

@@ -84,6 +84,24 @@ func (f *file) ceiling() int64 {
 	return ceiling
 }
 
+// leastMap returns the size of bbolt's first map. That costs only address space, except
+// on Windows, and mapping again waits for every reader.
+func leastMap() int64 {
+	switch {
+	case runtime.GOOS == "windows":
+		return 0
+	case bits.UintSize == 32:
+		return 16 << 20
+	}
+	return 1 << 30
+}
+
+// mapped returns a size that bbolt's map has at least.
+func (f *file) mapped() int64 {
+	below := largestMap(f.space.size - 1)
+	return max(below+min(below, 1<<30), leastMap())
+}
+
 // largestMap returns the largest size up to a limit that bbolt gives a map: a power of two, or whole GiB.
 func largestMap(limit int64) int64 {
 	const step = 1 << 30

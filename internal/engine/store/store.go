@@ -9,15 +9,20 @@
 //     memory that lies over bbolt's buckets.
 //  2. If it is small, Write stores it as a frame of the journal and syncs once.
 //     Its version of the overlay then becomes the one that snapshots read.
-//  3. Otherwise, or if the journal is full, Write folds: one bbolt transaction
-//     takes the whole overlay. The overlay and the journal are then empty.
+//  3. The frame that fills half of the journal starts a fold on another goroutine: one bbolt
+//     transaction takes the overlay as it is then. Later frames go to the other half, and wait only
+//     when that is full. The first Write after the fold drops from the overlay what bbolt now has.
+//  4. Any other batch waits for that fold, and is then folded in line with all the frames: one
+//     that is large or asks for it, or finds the journal full because room is short.
 //
 // These hold throughout:
 //
 //   - bbolt's buckets and the journal's frames together are all that was confirmed.
 //   - The overlay is exactly those frames and what an upgrade derives, so Open can build it again.
-//   - Each commit has the next sequence number, and a fold stores its own.
-//   - No byte of a frame is written again until it has been folded.
+//   - Each commit has the next sequence number, and a fold stores that of the last one in it.
+//   - One frame is written at a time, and one fold is under way at a time.
+//   - No byte of a frame is written again until its fold is on disk.
+//   - A fold joins chunks, so a batch that replaces one begins after a fold and ends the next one's frames.
 //   - The mark names a commit that is on disk, and trails the last by under a second.
 //
 // The methods of a Snapshot or a Batch return no errors. bbolt meets damage by
@@ -25,7 +30,7 @@
 package store
 
 import (
-	"maps"
+	"errors"
 	"sync"
 
 	"github.com/mq/mq/internal/errs"
@@ -59,10 +64,14 @@ type Store struct {
 	rowBytes int64      // It is their sum, without the pieces of values, which change only all together.
 	journal  journal
 	marker   marker
-	unfolded overlaySize
-	packer   packer // It holds the chunks of the batch under way.
+	unfolded overlaySize     // of all frames, with those of the fold under way
+	folding  *backgroundFold // nil if there is none
+	failed   error           // why a background fold has failed, other than for room
+	packer   packer          // It holds the chunks of the batch under way.
 	copies   map[*Copy]keySet
 	hooks    testhook.Disk
+
+	foldPacker packer // belongs to the background fold
 }
 
 // view is what a snapshot sees besides bbolt.
@@ -71,7 +80,12 @@ type view struct {
 	txID    int   // The overlay lies over this bbolt transaction, and any later one includes it.
 	logEnd  int64 // bbolt has no record from this offset on.
 	left    *node // The fold under way leaves this of the overlay.
+	// inBackground says that the next bbolt transaction has only what the overlay has too, so that either will do.
+	inBackground bool
 }
+
+// liesOver reports whether the overlay goes with a bbolt transaction.
+func (v *view) liesOver(txID int) bool { return txID == v.txID || v.inBackground && txID == v.txID+1 }
 
 // Path returns the file's absolute name as of Open.
 func (s *Store) Path() string { return s.path }
@@ -99,7 +113,7 @@ func (s *Store) Snapshot() (*Snapshot, error) {
 		return nil, err
 	}
 	snapshot := &Snapshot{file: s.file, tx: tx, overlay: s.view.overlay, logEnd: s.view.logEnd}
-	if tx.ID() != s.view.txID { // A fold has landed, and has yet to say so.
+	if !s.view.liesOver(tx.ID()) { // A fold in line has landed, and has yet to say so.
 		snapshot.overlay, snapshot.logEnd = s.view.left, never
 	}
 	return snapshot, nil
@@ -119,17 +133,62 @@ func (s *Store) Read(fn func(*Snapshot)) error {
 // after any other error the file is as it was.
 func (s *Store) Write(fn func(*Batch) Head) error {
 	defer s.packer.reset()
+	if s.folding.hasEnded() {
+		s.AwaitFold()
+	}
+	if s.failed != nil {
+		return s.failed
+	}
 	b, head, err := s.gather(fn)
-	if err != nil {
+	if err != nil || b.isEmpty() {
 		return err
 	}
-	switch {
-	case b.isEmpty():
-		return nil
-	case b.Folds():
-		return s.fold(b, head)
+	if head.Indexed != s.head.Indexed {
+		b.Fold() // A frame replaces only chunks below Indexed, which bbolt must have.
 	}
-	return s.appendFrame(b, head)
+	err = s.store(b, head)
+	if errors.Is(err, errs.Full) {
+		s.noteRefusal()
+	}
+	return err
+}
+
+// store commits a batch by its route.
+func (s *Store) store(b *Batch, head Head) error {
+	route := s.routeOf(b)
+	if f := s.folding; f != nil && route == inLine {
+		s.AwaitFold()
+		if s.failed != nil {
+			return s.failed
+		} else if f.err == nil {
+			b.overlay = b.overlay.since(f.head.sequence)
+		}
+		// The next fold is left to a batch that Folds can tell of it.
+		if s.routeOf(b) != inLine {
+			route = asFrame
+		}
+	}
+	if route == inLine {
+		return s.foldInLine(b, head)
+	}
+	err := s.appendFrame(b, head)
+	if err == nil && route == asLastFrame {
+		s.foldInBackground()
+	}
+	return err
+}
+
+// noteRefusal follows a commit that has found the disk full. The next is a fold in line, which
+// also takes the sequence number of any part of a frame that was written.
+func (s *Store) noteRefusal() {
+	s.file.space.noteRefusal()
+	s.journal.usable = false
+}
+
+func (s *Store) nextHead(head Head) storedHead {
+	stored := s.head
+	stored.Head, stored.sequence = head, s.head.sequence+1
+	return stored
 }
 
 // gather runs fn on a new batch.
@@ -141,9 +200,9 @@ func (s *Store) gather(fn func(*Batch) Head) (b *Batch, head Head, err error) {
 	if err != nil {
 		return nil, head, err
 	}
-	b = &Batch{Snapshot: snapshot, store: s, owner: new(owner), packer: &s.packer}
+	b = &Batch{Snapshot: snapshot, store: s, owner: &owner{s.head.sequence + 1}, packer: &s.packer}
 	err = snapshot.Use(func(*Snapshot) {
-		if snapshot.tx.ID() != s.view.txID {
+		if !s.view.liesOver(snapshot.tx.ID()) {
 			Corrupt("%s has been overwritten while it was open", s.path)
 		}
 		head = fn(b)
@@ -154,83 +213,23 @@ func (s *Store) gather(fn func(*Batch) Head) (b *Batch, head Head, err error) {
 
 // appendFrame commits a batch to the journal.
 func (s *Store) appendFrame(b *Batch, head Head) error {
-	stored := s.head
-	stored.Head, stored.sequence = head, s.head.sequence+1
+	stored := s.nextHead(head)
 	frame := s.journal.encode(stored, b.writes)
 	err := s.commit(false, func() error { return s.journal.write(s.file, frame, s.synced) })
 	if err != nil {
-		return s.commitError(err, s.journal.holds(s.file, frame))
+		return commitError(err, s.journal.holds(s.file, frame))
 	}
-	s.journal.used += int64(len(frame))
+	s.journal.end = s.journal.endAfter(int64(len(frame)))
 	s.head = stored
 	s.unfolded.add(b.size)
+	if s.folding != nil {
+		s.folding.since.add(b.size)
+	}
 	b.keepChunks()
-	s.publish(view{overlay: b.overlay, txID: s.view.txID, logEnd: s.view.logEnd})
-	s.marker.confirm(s.file.os, s.view.txID, stored.sequence)
-	return nil
-}
-
-// fold commits the overlay, with a batch's writes in it, to bbolt.
-func (s *Store) fold(b *Batch, head Head) error {
-	stored := s.head
-	stored.Head, stored.sequence = head, s.head.sequence+1
-	if err := s.syncLastRun(); err != nil {
-		return s.commitError(err, false)
-	}
-	s.marker.flush()
-	growth := s.mostGrowth(b.size)
-	s.releaseFreedPages(growth)
-	journalSize := s.nextJournalSize(b)
-	replaced := journalSize != s.journal.size
-	pieceSize := s.file.pieceSize(s.unfolded.logBytes+b.size.logBytes, s.bound())
-	if s.hooks.JournalFull != nil && s.isFullFor(b) {
-		s.hooks.JournalFull()
-	}
-	folding := s.view
-	folding.left = b.overlay.derivedOnly()
-	s.publish(folding)
-	next, sizes := s.journal, maps.Clone(s.sizes)
-	err := s.file.update(s.bound()-growth-(journalSize-s.journal.size), func(u *update) {
-		u.pieceSize, u.copies, u.sizes = pieceSize, s.copies, sizes
-		stored.rows += u.applyOverlay(b.overlay, &s.packer, s.view.logEnd, head.Indexed)
-		if replaced {
-			next = u.replaceJournal(journalSize)
-			stored.journalID = next.id
-		}
-		u.putHead(stored)
-		u.putMeta(sizesKey, sizes.encode())
-	}, s.commitToBolt)
-	if err != nil {
-		return err
-	}
-	s.head, s.unfolded = stored, overlaySize{}
-	s.setSizes(sizes)
-	s.publish(view{overlay: folding.left, txID: s.view.txID + 1, logEnd: head.End})
-	s.marker.confirm(s.file.os, s.view.txID, stored.sequence)
-	// bbolt falls back to the commit before if its newest meta page is damaged.
-	// Frames go only where that one would look too, so that their loss shows.
-	next.used, next.usable = 0, !replaced
-	if replaced {
-		err = s.Read(next.locate)
-	}
-	s.journal = next
-	if err != nil {
-		return errs.New(errs.Failed, "%w", err)
-	}
-	return nil
-}
-
-func (s *Store) commitToBolt(commit func() error, visible func() bool) error {
-	err := s.commit(true, func() error {
-		err := commit()
-		if err == nil && !s.opts.NoSync && s.hooks.Synced != nil {
-			s.hooks.Synced(true)
-		}
-		return err
-	})
-	if err != nil {
-		return s.commitError(err, visible())
-	}
+	next := s.view
+	next.overlay = b.overlay
+	s.publish(next)
+	s.marker.confirm(stored.sequence)
 	return nil
 }
 
@@ -251,9 +250,8 @@ func (s *Store) commit(toBolt bool, commit func() error) error {
 
 // commitError says what a failed commit means. Only one that found no room and
 // left no trace can be repeated.
-func (s *Store) commitError(err error, visible bool) error {
+func commitError(err error, visible bool) error {
 	if !visible && isDiskFull(err) {
-		s.file.space.noteRefusal()
 		return errs.New(errs.Full, "the disk has no room: %w", err)
 	}
 	return errs.New(errs.Failed, "a commit may or may not be on disk; reopen the store: %w", err)
@@ -265,7 +263,7 @@ func (s *Store) publish(v view) {
 	s.view = v
 }
 
-// Close waits for the snapshots in use, and releases the file. No Write may be under way.
+// Close waits for the fold under way and the snapshots in use, and releases the file. No Write may be under way.
 func (s *Store) Close() error {
 	s.mu.Lock()
 	wasClosed := s.closed
@@ -274,6 +272,7 @@ func (s *Store) Close() error {
 	if wasClosed {
 		return nil
 	}
+	s.AwaitFold()
 	if s.head.Clean { // Both meta pages lead to all of it, so the loss of either is no loss.
 		s.marker.cancel()
 	}

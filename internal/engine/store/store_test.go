@@ -12,6 +12,8 @@ import (
 	"runtime"
 	"slices"
 	"sync"
+	"sync/atomic"
+	"syscall"
 	"testing"
 	"testing/synctest"
 
@@ -95,7 +97,7 @@ func (c contents) compare(t *testing.T, random *rand.Rand, s *Snapshot) {
 // change makes the same random writes to a batch and to the contents.
 func (c *contents) change(random *rand.Rand, b *Batch) {
 	b.ForceCommit()
-	if chunk := b.ChunkAt(random.Int64N(c.head.End + 1)); chunk != nil && random.IntN(25) == 0 {
+	if chunk := b.ChunkAt(random.Int64N(c.head.End + 1)); chunk != nil && !b.IsBesideFold() && random.IntN(8) == 0 {
 		var survivors []record.Record
 		for offset := range chunk.Records() {
 			if random.IntN(3) == 0 {
@@ -145,10 +147,20 @@ func TestRandomBatchesAgreeWithAMap(t *testing.T) {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
 			random, path := rand.New(rand.NewPCG(seed, 0)), newPath(t)
 			s, commits := openForTest(t, path, Options{}), map[bool]int{}
-			hooks := testhook.Disk{Commit: func(toBolt bool, commit func() error) error {
-				commits[toBolt]++
-				return commit()
-			}}
+			var background atomic.Int64
+			hooks := testhook.Disk{
+				MaxJournal: 64 << 10,
+				Commit: func(toBolt bool, commit func() error) error {
+					commits[toBolt]++
+					return commit()
+				},
+				Fold: func(_ int64, commit func() error) error {
+					if background.Add(1)%8 == 0 {
+						return syscall.ENOSPC
+					}
+					return commit()
+				},
+			}
 			s.SetHooks(hooks)
 			want := contents{map[string]string{}, map[int64]record.Record{}, s.Head()}
 			for range 300 {
@@ -171,6 +183,7 @@ func TestRandomBatchesAgreeWithAMap(t *testing.T) {
 			}
 			require.Positive(t, commits[false], "frames")
 			require.Positive(t, commits[true], "folds")
+			require.Positive(t, background.Load(), "background folds")
 		})
 	}
 }
@@ -196,7 +209,7 @@ func writeBesideSnapshot(t *testing.T, random *rand.Rand, s *Store, want *conten
 	require.NoError(t, s.Write(func(b *Batch) Head {
 		want.change(random, b)
 		want.compare(t, random, b.Snapshot)
-		if b.Folds() && !mapsAhead { // The fold may have to wait for every reader.
+		if (b.Folds() || b.IsBesideFold()) && !mapsAhead { // The fold may have to wait for every reader.
 			readOld()
 		}
 		return want.head

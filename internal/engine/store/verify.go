@@ -80,6 +80,10 @@ type Audit struct {
 // BeginAudit fixes the moment, and checks the journal. It is for the writing
 // goroutine. Run must follow, and may do so on another while writes go on.
 func (s *Store) BeginAudit() (*Audit, error) {
+	s.AwaitFold()
+	if s.failed != nil {
+		return nil, s.failed
+	}
 	if err := s.file.checkStillThere(); err != nil {
 		return nil, err
 	}
