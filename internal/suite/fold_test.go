@@ -21,7 +21,7 @@ import (
 const (
 	// smallJournal is a little more than the first, so that a journal fills and grows once, and then has halves of 9 pages.
 	smallJournal = 18 * filePage
-	// foldPause, in a bubble, holds a fold until all else waits. No other timer ends at the same moment.
+	// foldPause, in a bubble, holds a fold until all else waits, or for a few commits of a commitSorter.
 	foldPause = 7 * time.Nanosecond
 )
 
@@ -50,8 +50,9 @@ func (s *commitSorter) noteFold() (ended func()) {
 	return func() { s.folding.Store(false) }
 }
 
-// next returns the kind of the commit that the writer is making.
+// next returns the kind of the commit that the writer is making. It first lets a fold that has just begun reach its hook.
 func (s *commitSorter) next(toBolt bool) string {
+	time.Sleep(time.Nanosecond)
 	full := s.full
 	s.full = false
 	switch {

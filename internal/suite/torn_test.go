@@ -84,13 +84,14 @@ func (d *simulatedDisk) read() []byte {
 }
 
 func (d *simulatedDisk) commit(toBolt bool, commit func() error) error {
+	kind := d.kinds.next(toBolt)
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	file, err := os.Stat(d.path)
 	if assert.NoError(d.t, err) && !os.SameFile(file, d.file) { // Compact syncs a file before it puts it in place.
 		d.file, d.durable, d.replaced = file, d.read(), true
 	}
-	d.kind = d.kinds.next(toBolt)
+	d.kind = kind
 	if d.kind == frameBesideFold {
 		d.meetSomeFolds()
 	}
