@@ -94,10 +94,10 @@ func specimenInFold(t *testing.T, n int) (killed []byte) {
 	return killed
 }
 
-// This is the journal that a store gets by itself: 4 MiB, and a page for each small send.
+// This is the journal that a store gets by itself: 2 MiB, and a page for each small send.
 func TestSendsGoOnWhileAFoldIsBlockedUntilTheOtherHalfIsFull(t *testing.T) {
 	inBubble(t, mq.Options{}, func(t *testing.T, r *rig) {
-		const framesInHalf, sends = 512, 2000
+		const framesInHalf, sends = 256, 1200
 		var sent, foldBeganAt atomic.Int64
 		goOn := make(chan struct{})
 		require.NoError(t, testhook.Of(r.Broker).SetDisk(testhook.Disk{Fold: func(_ int64, commit func() error) error {

@@ -30,7 +30,7 @@ const (
 	frameHeader   = 36
 
 	minJournal = 32 << 10
-	maxJournal = 4 << 20
+	maxJournal = 2 << 20
 	// A larger batch goes straight to bbolt: writing it twice would cost more than a second sync.
 	maxFrame = 128 << 10
 	// Each row of a fold may rewrite a page, so this bounds how long one takes.
