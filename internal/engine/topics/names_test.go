@@ -109,7 +109,7 @@ func TestANameGoesWithTheLatestRecordThatHasIt(t *testing.T) {
 	r.commit(func(tx *topics.Tx) { tx.ForgetRecord(imported[0].Record) })
 	assert.Equal(t, imported[1].Result.LogOffset, r.named(store.UniqueName("key")))
 	r.commit(func(tx *topics.Tx) { tx.ForgetRecord(imported[1].Record) })
-	assert.EqualValues(t, topics.NoOffset, r.named(store.UniqueName("key")))
+	assert.Equal(t, int64(topics.NoOffset), r.named(store.UniqueName("key")))
 }
 
 func TestAnImportLeavesAUniqueKeyToAScheduledMessage(t *testing.T) {
@@ -124,6 +124,6 @@ func TestAForeignIDLeadsToItsDelayWhileThatWaits(t *testing.T) {
 	offset := r.send(delayed(draft("t", "a", record.PropID, "foreign"))).LogOffset
 	assert.Equal(t, offset, r.named(store.IDName("foreign")))
 	r.commit(func(tx *topics.Tx) { endWait(tx, offset, true) })
-	assert.EqualValues(t, topics.NoOffset, r.named(store.IDName("foreign")))
+	assert.Equal(t, int64(topics.NoOffset), r.named(store.IDName("foreign")))
 	assert.Zero(t, r.Log.Named("t").State().Tally.Delayed)
 }
