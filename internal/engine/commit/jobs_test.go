@@ -1,6 +1,7 @@
 package commit_test
 
 import (
+	"sync"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -125,5 +126,23 @@ func TestAJobThatWaitsForTheQuotaHasNoTimerAndHoldsUpNoOther(t *testing.T) {
 		})
 		r.pass(commit.FullPause)
 		assert.Equal(t, []string{"frees room", "job", "other"}, r.stored())
+	})
+}
+
+func TestRequestsThatAreAloneDoNotStarveTheJobs(t *testing.T) {
+	inBubble(t, func(t *testing.T, r *rig) {
+		r.Connect(&job{rig: r, name: "job", due: r.Clock.Now().After(5 * time.Second)})
+		r.Start()
+		var callers sync.WaitGroup
+		for range 2 {
+			callers.Go(func() {
+				for range 100 {
+					r.Commit(func(*commit.Batch) { time.Sleep(time.Second) })
+				}
+			})
+		}
+		time.Sleep(time.Minute)
+		assert.Equal(t, []string{"job"}, r.stored())
+		callers.Wait()
 	})
 }

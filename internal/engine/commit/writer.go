@@ -37,6 +37,7 @@ type writer struct {
 	waiting     []*Request // those that have left the inbox
 	groupLimit  int        // how many of them may share a commit; halved when they find no room together
 	crowded     bool       // the last commit with requests had several
+	wasAlone    bool       // the last request was Alone, so the jobs must not be left out again
 	asleepUntil int64
 	pausedUntil int64 // no commit of the writer's own comes sooner, since the disk was full
 }
@@ -153,7 +154,12 @@ func (q *Queue) commitNext() (expected int64) {
 // commitWaiting commits or refuses the first few waiting requests, and returns how many.
 func (q *Queue) commitWaiting() (int, error) {
 	group := q.waiting[:min(len(q.waiting), q.groupLimit)]
-	applied, need, err := q.commit(Routine, len(group) == 0 || !group[0].Alone, group)
+	alone := len(group) > 0 && group[0].Alone
+	if alone && q.wasAlone && q.nextDuty() <= q.clock.Now().Millis() {
+		_, _, _ = q.commit(Routine, true, nil) // The next commit meets any error again.
+	}
+	q.wasAlone = alone
+	applied, need, err := q.commit(Routine, !alone, group)
 	if need != nil {
 		// What was due, and what has been acked, must not wait for them. The next commit meets any error again.
 		_, _, _ = q.commit(Routine, true, nil)
