@@ -166,7 +166,7 @@ func (l *Log) Resolve(ctx context.Context, logOffset int64, commit bool) error {
 
 // SendBack copies the record at a log offset to %RETRY%group after a delay, or
 // to %DLQ%group if the delay is negative, with ReconsumeTimes one higher.
-// In a full store it gives ErrFull once some originals are still held, until offsets have passed those.
+// A full store takes only a few copies whose originals it still has to keep, and then gives ErrFull.
 func (l *Log) SendBack(ctx context.Context, group string, logOffset int64, delay time.Duration) error {
 	return l.SendBackWith(ctx, group, logOffset, delay, nil)
 }

@@ -62,15 +62,21 @@ type Options struct {
 	// consumed messages go early; if that is not enough, sends return ErrFull.
 	// Zero means no limit. Any other value must be at least 256 KiB.
 	//
-	// What is never refused can take the file further. A dead letter or a fired delay is
-	// a copy, which adds one message at a time, or all whose originals another group has
-	// yet to ack. A new group adds a few hundred bytes. A Verify that takes more than a
-	// second adds what is sent meanwhile. Compact and Backup make their copy beside the file.
-	// On Windows, the size is rounded up to a power of two, or above 1 GiB to whole GiB.
+	// Four things can take the file further, because a full store could not be drained
+	// without them. A message that fires, dies or is replaced is there twice for one commit,
+	// which shows if it is above a thirty-second of MaxBytes. One Update that deletes
+	// thousands of scattered keys or delays may write a page for each before it frees any.
+	// A new group adds a few hundred bytes. And a Verify that takes more than a second adds
+	// what is sent meanwhile.
+	//
+	// Compact and Backup make their copy beside the file. On Windows, the size is rounded
+	// up to a power of two, or above 1 GiB to whole GiB.
 	MaxBytes int64
 
-	// DropOldest makes room at MaxBytes by dropping the oldest unconsumed messages,
-	// instead of refusing sends. Stats counts them.
+	// DropOldest makes room, at MaxBytes or on a full disk, by dropping the oldest unconsumed
+	// messages of any topic, dead letters included, instead of refusing sends. Stats counts
+	// them. It never drops a waiting delay, an open half or a key, and drops nothing for
+	// a send that would not fit even then.
 	DropOldest bool
 
 	// Shrink has the broker Compact a file of more than 32 MiB once three quarters of

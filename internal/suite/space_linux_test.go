@@ -17,17 +17,19 @@ import (
 )
 
 func TestSpaceModelOnAFullDisk(t *testing.T) {
+	t.Parallel()
 	skipIfShort(t)
 	if !inOwnMountNamespace(t) {
 		return
 	}
-	eachSpaceSeed(t, diskLimit, func(t *testing.T, shape spaceShape, total *spaceTotals) {
+	eachSpaceSeed(t, diskLimit, 2, func(t *testing.T, shape spaceShape, total *spaceTotals) {
 		d := newSmallDisk(t, "tmpfs", shape.room)
 		synctest.Test(t, func(t *testing.T) { runSpaceModel(d.rig(t, shape.options), shape, total) })
 	})
 }
 
 func TestWorkGoesOnInAStoreThatHasFilledItsDisk(t *testing.T) {
+	t.Parallel()
 	skipIfShort(t)
 	if !inOwnMountNamespace(t) {
 		return

@@ -195,7 +195,7 @@ func (m *spaceModel) changeDelays() {
 	var picked []*openMessage
 	times := map[*openMessage]time.Time{} // Those without one are cancelled.
 	for _, i := range m.random.Perm(len(m.delays)) {
-		if o := m.delays[i]; o.name != "" && len(picked) < most {
+		if o := m.delays[i]; o.name != "" && time.Until(o.due) > time.Second && len(picked) < most {
 			picked = append(picked, o)
 			if !m.chance(cancel) {
 				times[o] = time.Now().Add(m.upTo(time.Until(o.due))) // It stays before its expiry.

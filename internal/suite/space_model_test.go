@@ -3,7 +3,6 @@ package suite_test
 import (
 	"context"
 	"errors"
-	"flag"
 	"fmt"
 	"math"
 	"math/rand/v2"
@@ -27,8 +26,6 @@ import (
 //   - a full store opens and drains, and then has room again;
 //   - each message reaches each group once, or is counted as lost to it.
 
-var spaceSeeds = flag.Uint64("space-seeds", 0, "how many seeds the space model draws for each kind of limit")
-
 // spaceLimit is what stops a store's sends.
 type spaceLimit string
 
@@ -42,19 +39,16 @@ func TestSpaceModel(t *testing.T) {
 	t.Parallel()
 	skipIfShort(t)
 	for _, limit := range []spaceLimit{noLimit, quotaLimit} {
-		eachSpaceSeed(t, limit, func(t *testing.T, shape spaceShape, total *spaceTotals) {
+		eachSpaceSeed(t, limit, 4, func(t *testing.T, shape spaceShape, total *spaceTotals) {
 			synctest.Test(t, func(t *testing.T) { runSpaceModel(newRig(t, shape.options), shape, total) })
 		})
 	}
 }
 
-func eachSpaceSeed(t *testing.T, limit spaceLimit, run func(*testing.T, spaceShape, *spaceTotals)) {
+// eachSpaceSeed runs a few seeds, or with -long a hundred.
+func eachSpaceSeed(t *testing.T, limit spaceLimit, few int, run func(*testing.T, spaceShape, *spaceTotals)) {
 	var total spaceTotals
-	seeds := uint64(scaled(4, 100))
-	if *spaceSeeds > 0 {
-		seeds = *spaceSeeds
-	}
-	for seed := range seeds {
+	for seed := range uint64(scaled(few, 100)) {
 		t.Run(fmt.Sprint(limit, "/", seed), func(t *testing.T) { run(t, drawSpaceShape(limit, seed), &total) })
 	}
 	t.Logf("%s: %+v", limit, total)
@@ -128,11 +122,16 @@ func drawSpaceShape(limit spaceLimit, seed uint64) spaceShape {
 		dedup: anyOf(random, 0, 0, 10, 100), delay: anyOf(random, 0, 1, 20, 90),
 		unique: anyOf(random, 0, 0, 10, 100), expire: anyOf(random, 0, 0, 10, 100),
 		retry: anyOf(random, 0, 1, 20, 95), snooze: anyOf(random, 0, 5, 50), die: anyOf(random, 0, 1, 20),
-		abandon: anyOf(random, 0, 5, 50), pipe: anyOf(random, 0, 5, 50), lag: anyOf(random, 0, 20, 70),
+		abandon: anyOf(random, 0, 2, 10), pipe: anyOf(random, 0, 5, 50), lag: anyOf(random, 0, 20, 70),
 	}
 	switch limit {
 	case noLimit:
 		s.maxBody, s.maxDelay = max(s.maxBody, anyOf(random, 1, 5000, 40_000)), 10*time.Second
+		if seed%8 == 7 { // Garbage shows soonest where little stays, and many topics share each chunk.
+			s.topics, s.groups, s.maxBody, s.mixed, s.backlog, s.maxBurst = max(s.topics, 200), 1, 2000, false, 1<<17, 100
+			s.maxKeys, s.dedup, s.delay, s.retry, s.snooze, s.die, s.pipe = 0, 0, 0, 0, 0, 0, 0
+			s.steps, s.maxMessages, s.options.Retention = 10*s.steps, 6*s.maxMessages, time.Second
+		}
 	case quotaLimit:
 		s.room = anyOf(random, []int64{256 << 10, 1 << 20, 3 << 20, 8 << 20, 24 << 20, 64 << 20}[:scaled(4, 6)]...)
 		s.options.MaxBytes = s.room
@@ -233,13 +232,25 @@ func runSpaceModel(r *rig, shape spaceShape, total *spaceTotals) {
 		m.checkBounds()
 	}
 	if m.limit != noLimit {
-		m.fill()
-		m.changeDelays()
-		m.reopenAndJoin()
+		m.refill()
 	}
 	m.drain()
 	total.runs, total.calls = total.runs+1, total.calls+int64(steps)
 	r.t.Logf("%d steps, %s sent, most live %s, file %s", steps, inMiB(m.sentBytes), inMiB(m.mostLive), inMiB(m.sizeOnDisk()))
+}
+
+// refill ends a run with a store that is full, often of one kind of message, and opens that.
+func (m *spaceModel) refill() {
+	if m.chance(70) {
+		m.catchUp()
+		m.delay, m.expire = anyOf(m.random, 0, 100, 100), anyOf(m.random, 0, 100)
+		m.maxBody, m.mixed = int(min(m.room/16, anyOf[int64](m.random, 5000, 80_000))), false
+	}
+	m.fill()
+	for range 4 {
+		m.changeDelays()
+	}
+	m.reopenAndJoin()
 }
 
 func (m *spaceModel) drawCall() func() {
@@ -247,7 +258,7 @@ func (m *spaceModel) drawCall() func() {
 		return m.catchUp
 	}
 	// Those that may copy or read the whole store are rarer in a long run, so that the file has time to grow.
-	if m.random.IntN(m.steps) < 6 {
+	if m.random.IntN(m.steps) < 4 {
 		return anyOf(m.random, m.reopenAndJoin, m.compact, m.backUp, m.verify, m.deleteGroup, m.awaitDelays)
 	}
 	switch dice := m.random.IntN(100); {
