@@ -197,3 +197,25 @@ func TestOnlyACrashWhileAloneConvicts(t *testing.T) {
 	assert.Empty(t, b.takeAll(epoch))
 	assert.EqualValues(t, 1, b.FirstGivenUp())
 }
+
+func TestASettledMessageEndsForItsReasonAfterACrash(t *testing.T) {
+	for want, settle := range map[Reason]func(*bench, *Lease){
+		Acked: func(_ *bench, l *Lease) { l.Claim().Settle(true) },
+		Dead: func(b *bench, l *Lease) {
+			require.NoError(t, l.Fail(Failure{Kind: Permanent}, epoch))
+			b.ClaimGivenUp()
+		},
+		Abandoned: func(b *bench, l *Lease) {
+			_, err := b.GiveUp(l.Offset)
+			require.NoError(t, err)
+			b.ClaimGivenUp()
+		},
+	} {
+		b := newBench(t, 0)
+		settle(b, &b.takeAll(epoch)[0])
+		b.save()
+		assert.Empty(t, b.ends)
+		b.crash()
+		assert.Equal(t, []Reason{want}, b.ends)
+	}
+}
