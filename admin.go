@@ -67,7 +67,7 @@ func (b *Broker) DeleteGroup(ctx context.Context, group string) error {
 }
 
 // Seek moves a group within a topic: what lies before the position counts as
-// finished, and what the topic has after it is delivered anew, from attempt 1.
+// skipped, and what the topic has after it is delivered anew, from attempt 1.
 // Deliveries in flight become stale, and their handlers' contexts are cancelled.
 // After an error other than ErrFailed, the group has not moved.
 func (b *Broker) Seek(ctx context.Context, group, topic string, to Position) error {

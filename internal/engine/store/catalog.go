@@ -257,11 +257,12 @@ type Handover struct {
 func (b *Batch) PutSubscription(s Subscription) {
 	l := &s.Ledger
 	f := make(fields, 0, 64+len(s.Group)).ints(s.TopicID, s.Cursors[FromTopic], s.Cursors[FromRetries], l.Counts[group.Dropped]).list(s.Offsets).text(s.Group)
-	f = f.ints(s.NotBefore, int64(s.Waiting), int64(s.Parked), bit(s.Paused), l.Counts[group.Expired], bit(s.ReturningWaits), bit(s.Retired))
+	f = f.ints(s.NotBefore, int64(s.Waiting), int64(s.Parked), bit(s.Paused), l.Counts[group.Expired], bit(s.Retired))
 	if s.Retired {
 		f = f.ints(s.Heir).ints(s.From[:]...).ints(s.To[:]...)
 	}
-	f = f.ints(l.ID, l.Number, l.Since).ints(l.From[:]...).list(l.Counts[:]).selection(s.Selection)
+	// Format version 2 ends here, so a new field goes below.
+	f = f.ints(bit(s.ReturningWaits), l.ID, l.Number, l.Since).ints(l.From[:]...).list(l.Counts[:]).selection(s.Selection)
 	b.putIfChanged(tableState, stateKey(kindSubscription, s.ID), f)
 }
 
@@ -272,12 +273,13 @@ func parseSubscription(id int64, f fields) Subscription {
 	s.Offsets, s.Group = f.readList(), f.readText()
 	s.NotBefore, s.Waiting, s.Parked = f.optional(), int(f.optional()), int(f.optional())
 	s.Paused, l.Counts[group.Expired] = f.optional() != 0, f.optional()
-	s.ReturningWaits, s.Retired = f.optional() != 0, f.optional() != 0
+	s.Retired = f.optional() != 0
 	if s.Retired {
 		s.Handover = Handover{f.int(), Cursors{f.int(), f.int()}, Cursors{f.int(), f.int()}}
 	}
 	l.ID, l.From = id, s.Cursors // An older format tells nothing of how the earlier messages ended.
 	if len(f) > 0 {
+		s.ReturningWaits = f.bool()
 		l.ID, l.Round, l.From = f.int(), Round{f.int(), f.int()}, Cursors{f.int(), f.int()}
 		for reason := range f.int() {
 			l.Counts[reasonOf(reason)] = f.int()
