@@ -106,7 +106,7 @@ type GroupStats struct {
 
 // EndStats counts how a topic's messages have ended for a group. The counts only grow, and last until the group or
 // the topic is deleted. A message that a Seek or a Redrive brings back counts again when it ends again.
-// What a reader passes with Log.SetOffset is not counted, since an offset does not say how a message went.
+// What a reader passes with Log.Commit is not counted, since an offset does not say how a message went.
 type EndStats struct {
 	// Acked counts those that a consumer acked.
 	Acked int64 `json:"acked"`
@@ -114,7 +114,7 @@ type EndStats struct {
 	Dead int64 `json:"dead"`
 	// Abandoned counts those that Broker.Abandon made dead letters.
 	Abandoned int64 `json:"abandoned"`
-	// Discarded counts those of Dead and Abandoned whose letters were then discarded.
+	// Discarded counts the dead letters that were then discarded, also those from before a DeleteGroup.
 	Discarded int64 `json:"discarded"`
 	// Expired is GroupStats.Expired.
 	Expired int64 `json:"expired"`

@@ -47,8 +47,11 @@ func (d *drops) DropBefore(b *commit.Batch, t *topics.Topic, before int64) (rows
 		slowest = v.Floor
 	}
 	unfinished := map[int64]bool{}
+	var positions []store.Position
 	for _, r := range g.readers[t] {
-		cursor, work := r.dropAhead(before)
+		at, work := r.dropAhead(before)
+		cursor := at.Cursors[store.FromTopic]
+		positions = append(positions, at)
 		var old []group.Row
 		for row := range work.rows(b.Snapshot, 0) {
 			if row.Offset >= before || rows+len(old) >= MaxDropped {
@@ -61,7 +64,7 @@ func (d *drops) DropBefore(b *commit.Batch, t *topics.Topic, before int64) (rows
 		for _, offset := range dropped {
 			unfinished[offset] = true
 		}
-		count := v.CountBetween(cursor, before)
+		count := v.CountBetween(cursor, before) - countPassed(v, cursor, before, []store.Position{at}, nil)
 		if r.source == store.FromRetries { // The group's other topics count their own.
 			count, _ = g.origins.between(v, r.topic().Name(), cursor, before)
 		}
@@ -72,7 +75,7 @@ func (d *drops) DropBefore(b *commit.Batch, t *topics.Topic, before int64) (rows
 			more = more || r.inheriting // A Seek has yet to hand it some of its rows.
 		})
 	}
-	count := v.CountBetween(slowest, before)
+	count := v.CountBetween(slowest, before) - countPassed(v, slowest, before, positions, unfinished)
 	for offset := range unfinished {
 		if offset < max(slowest, v.Floor) {
 			count++
@@ -83,17 +86,42 @@ func (d *drops) DropBefore(b *commit.Batch, t *topics.Topic, before int64) (rows
 	return rows, more || rows >= MaxDropped
 }
 
-// dropAhead moves the reader's cursor forward to an offset, if it is behind. It returns where the cursor was, and the work
-// that the subscription has begun. Counting what lay in between reads the index, so that is left to the caller.
-func (r reader) dropAhead(offset int64) (cursor int64, work unfinished) {
+// countPassed returns how many messages from the lowest cursor of some positions up to an offset lie behind
+// them all, and are not unfinished. There can be such only if one keeps an offset for each queue.
+func countPassed(v *topics.View, from, to int64, positions []store.Position, unfinished map[int64]bool) (n int64) {
+	if !slices.ContainsFunc(positions, func(at store.Position) bool { return at.Offsets != nil }) {
+		return 0
+	}
+	for e := range v.Entries(from) {
+		isAheadOf := func(at store.Position) bool {
+			if at.Offsets == nil {
+				return at.Cursors[store.FromTopic] <= e.Offset
+			}
+			return int(e.Queue) >= len(at.Offsets) || at.Offsets[e.Queue] <= e.QueueOffset
+		}
+		if e.Offset >= to {
+			break
+		} else if !slices.ContainsFunc(positions, isAheadOf) && !unfinished[e.Offset] && !v.Removed(e.Offset) {
+			n++
+		}
+	}
+	return n
+}
+
+// dropAhead moves the reader's cursor forward to an offset, if it is behind. It returns where the reader was, as if its source
+// were its topic, and the work that it has begun. Counting what lay in between reads the index, so that is left to the caller.
+func (r reader) dropAhead(offset int64) (at store.Position, work unfinished) {
 	r.groups.mu.Lock()
 	defer r.groups.mu.Unlock()
-	cursor = r.Cursors[r.source]
-	if cursor < offset {
+	at.Cursors[store.FromTopic] = r.Cursors[r.source]
+	if r.source == store.FromTopic {
+		at.Offsets = slices.Clone(r.Offsets)
+	}
+	if r.Cursors[r.source] < offset {
 		r.jumpLocked(r.source, offset, group.Dropped, 0)
 	}
 	r.changedLocked() // A row that stays must be stored, to keep its record.
-	return cursor, r.unfinishedLocked()
+	return at, r.unfinishedLocked()
 }
 
 // endRows ends messages wherever they stand behind their keys, and returns their

@@ -62,7 +62,7 @@ func (e *expiries) expireAheadLocked(r reader, offset int64) {
 // Expire ends a message for each group, unless it is in flight there. It reports whether some
 // group had yet to finish it, and whether one may still do so. r may be nil.
 func (e *expiries) Expire(b *commit.Batch, t *topics.Topic, offset int64, r record.Record, inTopic bool) (unfinished, inFlight bool) {
-	g := e.groups
+	g, notes := e.groups, store.NotesAt(b.Snapshot, offset) // They tell who had counted it before the store was opened.
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	fetched := len(g.broadcasts[t]) > 0
@@ -79,7 +79,9 @@ func (e *expiries) Expire(b *commit.Batch, t *topics.Topic, offset int64, r reco
 			reader.saveLocked() // Its row must be stored, to keep its record.
 			inFlight = inFlight || status == group.Leased
 		case inTopic && r != nil && reader.isAheadLocked(offset, r.QueueID(), r.QueueOffset()) && reader.isFor(r):
-			if !slices.Contains(e.counts[offset], reader.id) { // A commit that failed may have counted it.
+			if n, _ := notes.Of(reader.ledger.ID); n.Reason == group.Expired && n.Round == reader.ledger.Number {
+				e.counts.note(offset, reader.id)
+			} else if !slices.Contains(e.counts[offset], reader.id) { // A commit that failed may have counted it.
 				e.expireAheadLocked(reader, offset)
 				e.counts.note(offset, reader.id)
 			}
@@ -103,7 +105,7 @@ func (e *expiries) Expire(b *commit.Batch, t *topics.Topic, offset int64, r reco
 			e.refetchLocked(t)
 		}
 	})
-	return unfinished, inFlight
+	return unfinished || notes.Any(group.Expired), inFlight
 }
 
 // wakeExpiry sets going a timer that waits for a message's row to change.

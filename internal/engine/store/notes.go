@@ -140,6 +140,11 @@ func (n *Notes) Of(ledgerID int64) (Note, bool) {
 	return Note{}, false
 }
 
+// Any reports whether the message has ended for a reason in some group.
+func (n *Notes) Any(why group.Reason) bool {
+	return slices.ContainsFunc(n.notes, func(note Note) bool { return note.Reason == why })
+}
+
 // Add replaces a group's note, unless that is of a later round. A note of group.Discarded only amends one of a dead letter.
 func (n *Notes) Add(note Note) {
 	switch i, found := n.find(note.LedgerID); {
