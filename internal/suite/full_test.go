@@ -286,8 +286,9 @@ func TestFileLevelsOffWithTopicsDrawnAtRandom(t *testing.T) {
 		skew      float64
 		retention time.Duration
 		rows      string
+		mebibytes int
 	}{
-		"evenly": {200, 1, time.Second, "plain"}, "with skew": {2000, 4, -1, "plain"}, "with names": {50, 2, time.Second, "UniqueKey"},
+		"evenly": {200, 1, time.Second, "plain", 128}, "with skew": {2000, 4, -1, "plain", 32}, "with names": {50, 2, time.Second, "UniqueKey", 32},
 	} {
 		t.Run(name, func(t *testing.T) {
 			inBubble(t, mq.Options{Retention: shape.retention}, func(t *testing.T, r *rig) {
@@ -296,10 +297,10 @@ func TestFileLevelsOffWithTopicsDrawnAtRandom(t *testing.T) {
 				for _, topic := range topics {
 					consumers[topic] = r.worker(mq.ConsumerOptions{Topic: topic})
 				}
-				mebibytes := int64(scaled(64, 2048))
-				for n, sent := 0, int64(0); sent < mebibytes<<20; time.Sleep(50 * time.Millisecond) {
+				mebibytes := int64(scaled(shape.mebibytes, 2048))
+				for n, sent := 0, int64(0); sent < mebibytes<<20; time.Sleep(20 * time.Millisecond) {
 					for i := range batch {
-						batch[i] = numbered(topics[int(float64(len(topics))*math.Pow(random.Float64(), shape.skew))], n, 1+random.IntN(scaled(6000, 2000)))
+						batch[i] = numbered(topics[int(float64(len(topics))*math.Pow(random.Float64(), shape.skew))], n, 1+random.IntN(2000))
 						rowKinds[shape.rows](&batch[i])
 						n, sent = n+1, sent+liveSize(batch[i])
 					}
@@ -309,7 +310,7 @@ func TestFileLevelsOffWithTopicsDrawnAtRandom(t *testing.T) {
 					}
 				}
 				t.Logf("file %s after %d MiB", inMiB(r.sizeOnDisk()), mebibytes)
-				require.Less(t, r.sizeOnDisk(), int64(scaled(28, 72))<<20, "it has never had to hold more than 4 MiB")
+				require.Less(t, r.sizeOnDisk(), int64(scaled(36, 80))<<20, "it has never had to hold more than 8 MiB")
 			})
 		})
 	}

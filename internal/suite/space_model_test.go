@@ -64,7 +64,7 @@ func TestSpaceModelOver50GiB(t *testing.T) {
 		shape := drawSpaceShape([]spaceLimit{noLimit, noLimit, quotaLimit}[seed%3], seed)
 		shape.maxBody, shape.mixed, shape.maxBytes, shape.steps = 1000_000, false, 4<<30, 10_000
 		if shape.limit == quotaLimit {
-			shape.options.MaxBytes = 64 << 20
+			shape.room, shape.options.MaxBytes = 64<<20, 64<<20
 		}
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) { runSpaceModel(newRig(t, shape.options), shape, &total) })
