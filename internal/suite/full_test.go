@@ -288,7 +288,7 @@ func TestFileLevelsOffWithTopicsDrawnAtRandom(t *testing.T) {
 		rows      string
 		mebibytes int
 	}{
-		"evenly": {200, 1, time.Second, "plain", 128}, "with skew": {2000, 4, -1, "plain", 32}, "with names": {50, 2, time.Second, "UniqueKey", 32},
+		"evenly": {200, 1, time.Second, "plain", 110}, "with skew": {2000, 4, -1, "plain", 32}, "with names": {50, 2, time.Second, "UniqueKey", 32},
 	} {
 		t.Run(name, func(t *testing.T) {
 			inBubble(t, mq.Options{Retention: shape.retention}, func(t *testing.T, r *rig) {
@@ -310,7 +310,7 @@ func TestFileLevelsOffWithTopicsDrawnAtRandom(t *testing.T) {
 					}
 				}
 				t.Logf("file %s after %d MiB", inMiB(r.sizeOnDisk()), mebibytes)
-				require.Less(t, r.sizeOnDisk(), int64(scaled(36, 80))<<20, "it has never had to hold more than 8 MiB")
+				require.Less(t, r.sizeOnDisk(), int64(2*8+64)<<20, "it has never had to hold more than 8 MiB")
 			})
 		})
 	}

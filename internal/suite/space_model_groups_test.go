@@ -203,7 +203,10 @@ func (m *spaceModel) pipeOn(r *spaceReader, deliveries []*mq.Delivery) bool {
 		})
 	}
 	const rowsOfOutput = 200
-	if d := deliveries[0]; m.groups == 1 && len(deliveries) == 1 && len(outputs[0].Body)+rowsOfOutput < len(d.Body) {
+	d := deliveries[0]
+	// A redriven letter stays until the group's consumers of other topics have passed it too.
+	isLastToFinish := m.groups == 1 && m.letters[groupMessage{r.group, d.Flag}] == nil
+	if isLastToFinish && len(deliveries) == 1 && len(outputs[0].Body)+rowsOfOutput < len(d.Body) {
 		m.must(update(context.Background()))
 	} else if !m.try(update) {
 		for _, d := range deliveries {

@@ -51,7 +51,9 @@ func (r *rig) subscribe(group, topic string) {
 
 // finish has a group finish all that a topic has.
 func (r *rig) finish(group, topic string) {
-	r.Commit(func(b *commit.Batch) { assert.NoError(r.t, r.Groups.Seek(b, group, topic, topics.Position{Latest: true})) })
+	r.Commit(func(b *commit.Batch) {
+		assert.NoError(r.t, r.Groups.Seek(b, group, topic, topics.Position{Latest: true}))
+	})
 	r.after(0)
 }
 
