@@ -26,6 +26,7 @@ type room struct {
 	copies      int                 // how many temporary copies of the store lie beside it
 	relieveFrom int64               // freeing was in vain, and is not worth trying again before so much is used
 	checkedSize int64               // the file's size when its garbage was last counted
+	isBehind    bool                // the file was mostly dead then, and freeing some of that has worked
 	explanation explanation
 }
 
@@ -187,17 +188,9 @@ func (r *room) isSureToFit(need commit.Need, stats *Stats, drop bool) bool {
 }
 
 // Relieve brings the store back under its first line when answers and timers have taken it past
-// the second, and hurries the sweeper when the file has grown around garbage.
+// the second, and keeps the file from growing around garbage.
 func (r *room) Relieve() {
-	const checkEvery = 8 << 20
-	if size := r.store.Size(); size < r.checkedSize || size >= r.checkedSize+checkEvery {
-		r.checkedSize = size
-		if space.IsMostlyDead(size, size) {
-			if stats, err := r.count(); err == nil && space.IsMostlyDead(size, stats.dead()) {
-				r.sweeper.Hurry()
-			}
-		}
-	}
+	r.catchUp()
 	isPast := func(line space.Line) bool { return r.disk[line] || r.IsPastQuota(commit.Need{Line: line}) }
 	if !isPast(space.Moving) {
 		r.relieveFrom = 0
@@ -210,6 +203,27 @@ func (r *room) Relieve() {
 			_ = r.evictUntil(enough, 0, false)
 		}
 		r.relieveFrom = r.log.UsedNow() + g.Margin()/2
+	}
+}
+
+// catchUp makes up for a sweeper that has fallen behind. While the file is mostly dead, it
+// frees garbage in line whenever free pages run short, so that no traffic can grow the file.
+func (r *room) catchUp() {
+	const checkEvery, fewFree, enoughFree = 8 << 20, 6 << 20, 12 << 20
+	size := r.store.Size()
+	isShort := r.isBehind && r.store.Free() < fewFree
+	if !isShort && size >= r.checkedSize && size < r.checkedSize+checkEvery {
+		return
+	}
+	r.checkedSize, r.isBehind = size, false
+	if !space.IsMostlyDead(size, size) {
+		return
+	}
+	// The commit that follows meets any error again, and reports it.
+	if stats, err := r.count(); err == nil && space.IsMostlyDead(size, stats.dead()+r.store.Free()) {
+		r.sweeper.Hurry()
+		enough := func() bool { return r.store.Free() >= enoughFree }
+		r.isBehind = r.reclaimUntil(enough) == nil && enough()
 	}
 }
 

@@ -310,7 +310,7 @@ func TestFileLevelsOffWithTopicsDrawnAtRandom(t *testing.T) {
 					}
 				}
 				t.Logf("file %s after %d MiB", inMiB(r.sizeOnDisk()), mebibytes)
-				require.Less(t, r.sizeOnDisk(), int64(2*8+64)<<20, "it has never had to hold more than 8 MiB")
+				require.Less(t, r.sizeOnDisk(), int64(scaled(48, 2*8+64))<<20, "it has never had to hold more than 8 MiB")
 			})
 		})
 	}
