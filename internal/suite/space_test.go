@@ -431,6 +431,7 @@ func TestAPipelineDrainsAFullStore(t *testing.T) {
 	t.Parallel()
 	for _, test := range []struct{ maxBytes, groups, in, out int }{
 		{256 << 10, 1, 1000, 10}, {1 << 20, 1, 1000, 990}, {1 << 20, 3, 5000, 1000}, {4 << 20, 3, 400_000, 100_000},
+		{256 << 10, 2, 600, 100}, {1 << 20, 5, 20_000, 3000},
 	} {
 		t.Run(fmt.Sprint(test), func(t *testing.T) {
 			if test.groups*test.maxBytes/test.in > 500 {

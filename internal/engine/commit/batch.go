@@ -88,6 +88,8 @@ type Release struct {
 	bytes   int64 // of the messages that it ends for every group at once
 	leeway  int64 // of them all
 	largest int64
+	// shared counts the messages that other groups still need, and oldest those of them that Oldest has followed.
+	shared, oldest int
 }
 
 // Add notes a message of some size, which so many of its groups will then have finished.
@@ -95,8 +97,13 @@ func (r *Release) Add(size int64, finished, groups int) {
 	r.leeway, r.largest = r.leeway+space.Leeway(size, finished, groups), max(r.largest, size)
 	if finished == groups {
 		r.bytes += size
+	} else {
+		r.shared++
 	}
 }
+
+// Oldest follows Add for a message that other groups still need, if it is within space.OldestBytes of the first that any does.
+func (r *Release) Oldest() { r.oldest++ }
 
 // Releases tells what the operation being applied gives back. It is asked only near a line.
 func (b *Batch) Releases(release func(*Release)) { b.releases = append(b.releases, release) }
@@ -145,6 +152,7 @@ func (b *Batch) admit(since store.Mark, need Need) *Need {
 		release(&released)
 	}
 	need.Leeway, need.Largest = released.leeway, max(need.Largest, released.largest)
+	need.Oldest = released.shared > 0 && released.oldest == released.shared
 	if room.Fits(need) {
 		return nil
 	}

@@ -5,6 +5,7 @@ import (
 
 	"github.com/mq/mq/internal/engine/commit"
 	"github.com/mq/mq/internal/engine/group"
+	"github.com/mq/mq/internal/engine/space"
 	"github.com/mq/mq/internal/engine/store"
 	"github.com/mq/mq/internal/record"
 )
@@ -57,8 +58,13 @@ func (cs Claims) Settle(b *commit.Batch) {
 	b.Releases(func(release *commit.Release) {
 		for _, c := range cs {
 			r := b.Record(c.Offset)
-			if finished, groups := c.sub.progressOf(b, r); finished > 0 {
-				release.Add(c.sub.groups.log.In(b).Footprint(r), finished, groups)
+			finished, groups := c.sub.progressOf(b, r)
+			if finished == 0 {
+				continue
+			}
+			release.Add(c.sub.groups.log.In(b).Footprint(r), finished, groups)
+			if finished < groups && c.Offset-c.sub.firstNeeded(b, r) < space.OldestBytes {
+				release.Oldest()
 			}
 		}
 	})
@@ -92,4 +98,15 @@ func (s *subscription) progressOf(b *commit.Batch, r record.Record) (finished, g
 		}
 	}
 	return finished, len(readers)
+}
+
+// firstNeeded returns the log offset of the first message in a record's topic that some group has not finished.
+func (s *subscription) firstNeeded(b *commit.Batch, r record.Record) int64 {
+	g := s.groups
+	t := g.log.Named(string(r.Topic()))
+	v, first := g.log.In(b).View(t), r.LogOffset()
+	for _, other := range g.readers[t] {
+		first = min(first, v.First(other.savedCursors[other.source]), b.Next(store.RowsOf(other.id), 0))
+	}
+	return first
 }

@@ -37,6 +37,9 @@ const (
 	// maxLeeway keeps work of several messages well short of the third line.
 	maxLeeway = 256 << 10
 
+	// OldestBytes is the stretch of the log that counts as the oldest of a topic's unfinished messages.
+	OldestBytes = 64 << 10
+
 	// ReservedText is how many bytes of an error's text the reserve has room for.
 	ReservedText = 32
 )
@@ -53,11 +56,21 @@ type Cost struct {
 	Largest int64
 	// Leeway is how far it may pass the second line, since the room will come back. See [Leeway].
 	Leeway int64
+	// Oldest says that it ends only such messages, for one more of their groups. That may pass the reserve
+	// too, or the rows of refused attempts would keep out the work that ends them. It cannot add much,
+	// since no further message becomes one of the oldest before every group has finished an earlier one.
+	Oldest bool
 	// Deliveries counts each of its messages once for each group that is to get it.
 	Deliveries int64
 }
 
-func (c Cost) leeway() int64 { return min(c.Leeway, max(c.Largest, maxLeeway)) }
+func (c Cost) leeway() int64 {
+	leeway := min(c.Leeway, max(c.Largest, maxLeeway))
+	if c.Oldest {
+		return max(leeway, freeReserve+2*OldestBytes)
+	}
+	return leeway
+}
 
 // Gauge is how full a store is.
 type Gauge struct {
