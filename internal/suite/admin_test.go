@@ -2,6 +2,7 @@ package suite_test
 
 import (
 	"encoding/json"
+	"errors"
 	"sync/atomic"
 	"syscall"
 	"testing"
@@ -205,4 +206,91 @@ func TestAChangeThatFindsTheDiskFullChangesNothing(t *testing.T) {
 		require.Equal(t, []string{"x"}, r.bodies("deleted"))
 		require.Nil(t, r.poll(r.worker(mq.ConsumerOptions{Group: "new", Start: mq.Latest})))
 	})
+}
+
+func TestARetirementThatFindsTheDiskFullCanBeRepeated(t *testing.T) {
+	for name, c := range map[string]struct {
+		change func(*rig) error
+		groups int
+	}{
+		"DeleteTopic": {func(r *rig) error { return r.DeleteTopic(r.t.Context(), "t") }, 0},
+		"DeleteGroup": {func(r *rig) error { return r.DeleteGroup(r.t.Context(), "g") }, 0},
+		"Seek":        {func(r *rig) error { return r.Seek(r.t.Context(), "g", "t", mq.Latest) }, 1},
+	} {
+		t.Run(name, func(t *testing.T) {
+			inBubble(t, mq.Options{Retention: -1}, func(t *testing.T, r *rig) {
+				r.sendText("t", "a")
+				consumer := r.worker(mq.ConsumerOptions{})
+				require.Len(t, r.ackReady(consumer), 1)
+				require.NoError(t, errors.Join(consumer.Close(), r.Flush(t.Context()), r.Flush(t.Context())))
+				commitFaults[0].inject(t, r.Broker, 1)
+				require.ErrorIs(t, c.change(r), mq.ErrFull)
+				require.NoError(t, c.change(r))
+
+				r.reopen()
+				require.Len(t, r.stats().Groups, c.groups)
+				consumer = r.worker(mq.ConsumerOptions{})
+				r.sendText("t", "b")
+				require.Equal(t, []string{"b"}, r.ackReady(consumer))
+				require.NoError(t, r.Flush(t.Context()))
+				require.Empty(t, r.bodies("t"), "no forgotten subscription holds it")
+			})
+		})
+	}
+}
+
+func TestDeletingTheRetryTopicTouchesOnlyItsOwnMessages(t *testing.T) {
+	inBubble(t, mq.Options{}, func(t *testing.T, r *rig) {
+		c := r.worker(mq.ConsumerOptions{})
+		require.NoError(t, r.Log().SendBack(t.Context(), "g", sendAndAck(r).CommitLogOffset, 0))
+		r.expect(c, "a", 2)
+		r.sendText("t", "held", "committed", "acked", "failed", "committing")
+		held := r.expect(c, "held", 1)
+		require.NoError(t, r.Update(t.Context(), r.expect(c, "committed", 1).AckTx))
+		require.NoError(t, r.expect(c, "acked", 1).Ack())
+		require.NoError(t, r.expect(c, "failed", 1).Nack(nil))
+		committing := r.expect(c, "committing", 1)
+		require.NoError(t, r.Update(t.Context(), func(tx *mq.Tx) error {
+			require.NoError(t, committing.AckTx(tx))
+			return r.DeleteTopic(t.Context(), "%RETRY%g")
+		}))
+		require.Nil(t, r.poll(c))
+		require.NoError(t, held.Ack())
+		r.reopen()
+		time.Sleep(time.Hour)
+		c = r.worker(mq.ConsumerOptions{})
+		require.NoError(t, r.expect(c, "failed", 2).Ack())
+		require.Nil(t, r.poll(c))
+	})
+}
+
+func TestADeadLetterKeptPastRetentionCanBeRemoved(t *testing.T) {
+	for _, redrive := range []bool{false, true} {
+		inBubble(t, mq.Options{Retention: time.Minute}, func(t *testing.T, r *rig) {
+			c := r.worker(mq.ConsumerOptions{})
+			r.sendText("t", "kept", "expired")
+			for range 2 {
+				require.NoError(t, r.receive(c).Nack(mq.Permanent(nil)))
+			}
+			audit := r.worker(mq.ConsumerOptions{Group: "audit", Topic: "%DLQ%g", Backoff: []time.Duration{2 * time.Hour}})
+			require.NoError(t, r.receive(audit).Nack(nil))
+			require.NoError(t, r.receive(audit).Ack())
+			time.Sleep(time.Hour)
+			require.Len(t, collect(t, r.DeadLetters(t.Context(), "g")), 1)
+
+			remove, redriven := r.Discard, []string(nil)
+			if redrive {
+				remove, redriven = r.Redrive, []string{"kept"}
+			}
+			removed, err := remove(t.Context(), "g", nil)
+			require.NoError(t, err)
+			require.Equal(t, 1, removed)
+			require.Empty(t, collect(t, r.DeadLetters(t.Context(), "g")))
+			require.Equal(t, redriven, r.ackReady(c))
+			time.Sleep(2 * time.Hour)
+			r.ackReady(audit)
+			require.Zero(t, r.stats().Damaged)
+			require.Zero(t, r.countsOf("%DLQ%g").Messages)
+		})
+	}
 }

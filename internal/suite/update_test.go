@@ -275,3 +275,39 @@ func TestAnUpdatesFunctionMaySendAndClose(t *testing.T) {
 	assert.Equal(t, []string{"outside"}, r.bodies("t"))
 	assert.Empty(t, r.storedPairs(t))
 }
+
+func TestAnUpdateThatOutlivesItsHandlerDecidesTheAttempt(t *testing.T) {
+	for _, handlerErr := range []error{nil, assert.AnError} {
+		for _, updateErr := range []error{nil, assert.AnError} {
+			inBubble(t, mq.Options{}, func(t *testing.T, r *rig) {
+				r.sendText("t", "a")
+				var attempts []int
+				startConsume(t.Context(), r.worker(mq.ConsumerOptions{}), func(ctx context.Context, d *mq.Delivery) error {
+					attempts = append(attempts, d.Attempt)
+					if d.Attempt > 1 {
+						return nil
+					}
+					claimed := make(chan struct{})
+					go func() {
+						_ = r.Update(ctx, func(tx *mq.Tx) error {
+							assert.NoError(t, d.AckTx(tx))
+							close(claimed)
+							time.Sleep(time.Second)
+							return updateErr
+						})
+					}()
+					<-claimed
+					return handlerErr
+				})
+				time.Sleep(12 * time.Second)
+				synctest.Wait()
+				if updateErr == nil {
+					require.Equal(t, []int{1}, attempts)
+				} else {
+					require.Equal(t, []int{1, 2}, attempts)
+				}
+				require.Equal(t, mq.GroupStats{Group: "g", Topic: "t", Consumers: 1}, r.work()[0])
+			})
+		}
+	}
+}

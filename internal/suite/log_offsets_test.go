@@ -368,3 +368,48 @@ func TestASwitchToOffsetsBeforeADeleteGroupExpiresNothingUnacked(t *testing.T) {
 		require.Equal(t, []string{"a", "b"}, rawBodies(r.readQueue("t", 0, 0)))
 	})
 }
+
+func TestLogCommitRefusesWhileAnUpdateHoldsAnAck(t *testing.T) {
+	inBubble(t, mq.Options{Queues: 1}, func(t *testing.T, r *rig) {
+		r.sendMany(2, func(_ int, m *mq.Message) { m.OrderKey = "key" })
+		c := r.worker(mq.ConsumerOptions{Ordered: true})
+		d := r.receive(c)
+		err := r.Update(t.Context(), func(tx *mq.Tx) error {
+			require.NoError(t, errors.Join(d.AckTx(tx), c.Close()))
+			return r.Log().Commit("g", "t", 0, 0)
+		})
+		require.ErrorIs(t, err, mq.ErrInvalid)
+		require.Equal(t, []string{"0", "1"}, r.ackReady(r.worker(mq.ConsumerOptions{Ordered: true})))
+	})
+}
+
+func TestAGroupWithManyRetriesTurnsToOffsetsAndBackWithoutLoss(t *testing.T) {
+	const total, acked = 1500, 7
+	for _, retention := range []time.Duration{time.Hour, -1} {
+		inBubble(t, mq.Options{Retention: retention, Queues: 2}, func(t *testing.T, r *rig) {
+			r.sendMany(total, func(i int, m *mq.Message) { m.Flag = int32(i) })
+			c := r.worker(mq.ConsumerOptions{Backoff: []time.Duration{time.Minute}})
+			r.answerAll(c, func(d *mq.Delivery) error {
+				if d.Flag < acked {
+					return d.Ack()
+				}
+				return d.Nack(nil)
+			})
+			require.NoError(t, c.Close())
+
+			require.NoError(t, r.Log().Commit("g", "t", 0, total/2))
+			r.reopen()
+			for queue, want := range []int64{total / 2, acked / 2} {
+				offset, err := r.Log().Offset("g", "t", int32(queue))
+				require.NoError(t, err)
+				require.Equal(t, want, offset)
+			}
+			time.Sleep(time.Minute)
+			delivered := r.ackAll(r.worker(mq.ConsumerOptions{}))
+			require.IsIncreasing(t, delivered)
+			for n := acked; n < total; n += 2 { // These are in the other queue.
+				require.Contains(t, delivered, n)
+			}
+		})
+	}
+}

@@ -11,6 +11,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/mq/mq"
@@ -386,5 +387,97 @@ func TestDropOldestDropsNothingForASendThatDelaysLeaveNoRoomFor(t *testing.T) {
 				require.Len(t, r.keptNumbers("t"), 100)
 			})
 		})
+	}
+}
+
+func TestReplacingAUniqueMessageKeepsToTheQuota(t *testing.T) {
+	for name, end := range map[string]func(r *rig, c *mq.Consumer, key string) func(*mq.Tx) error{
+		"Cancel": func(r *rig, _ *mq.Consumer, key string) func(*mq.Tx) error {
+			return func(tx *mq.Tx) error { return tx.Cancel("t", key) }
+		},
+		"AckTx": func(r *rig, c *mq.Consumer, _ string) func(*mq.Tx) error { return r.receive(c).AckTx },
+	} {
+		t.Run(name, func(t *testing.T) {
+			inBubble(t, mq.Options{MaxBytes: 1 << 20}, func(t *testing.T, r *rig) {
+				c, keys := r.worker(mq.ConsumerOptions{}), numerals(20)
+				for _, key := range keys {
+					r.send(reminder(key, map[string]time.Duration{"Cancel": time.Hour}[name]))
+				}
+				var err error
+				for i := 0; err == nil && i < len(keys); i++ {
+					larger, endFirst := reminder(keys[i], time.Hour), end(r, c, keys[i])
+					larger.Body = noiseFor(keys[i], 200<<10)
+					err = r.Update(t.Context(), func(tx *mq.Tx) error { return errors.Join(endFirst(tx), r.p.SendTx(tx, larger)) })
+				}
+				assert.ErrorIs(t, err, mq.ErrFull)
+				assert.LessOrEqual(t, r.stats().UsedBytes, int64(1<<20+72<<10), "what ends a message may use the margin")
+			})
+		})
+	}
+}
+
+func TestAnUpdateWhoseReminderHasFiredDropsNothing(t *testing.T) {
+	inBubble(t, mq.Options{MaxBytes: 1 << 20, DropOldest: true}, func(t *testing.T, r *rig) {
+		r.sendMany(200, func(i int, m *mq.Message) { m.Body = noiseFor(strconv.Itoa(i), 3000) })
+		r.send(reminder("key", time.Minute))
+		before := r.stats().Topics[0].Dropped
+		err := r.Update(t.Context(), func(tx *mq.Tx) error {
+			require.NoError(t, tx.Cancel("t", "key"))
+			time.Sleep(2 * time.Minute)
+			return r.p.SendTx(tx, mq.Message{Topic: "t", Body: noiseBody(500 << 10)})
+		})
+		require.ErrorIs(t, err, mq.ErrNotFound)
+		assert.Equal(t, before, r.stats().Topics[0].Dropped)
+	})
+}
+
+func TestAReminderCanBeReplacedInAFullStore(t *testing.T) {
+	inBubble(t, mq.Options{MaxBytes: 1 << 20}, func(t *testing.T, r *rig) {
+		message := func(i int) mq.Message {
+			return mq.Message{Topic: "t", Body: noiseFor(strconv.Itoa(i), 3000), UniqueKey: strconv.Itoa(i), Delay: time.Hour}
+		}
+		for i := range r.fillUp(message) {
+			require.NoError(t, r.Update(t.Context(), func(tx *mq.Tx) error {
+				return errors.Join(tx.Cancel("t", strconv.Itoa(i)), r.p.SendTx(tx, message(i)))
+			}))
+		}
+		assert.Less(t, r.stats().UsedBytes, int64(1<<20+256<<10))
+	})
+}
+
+func TestAnyAnswerSucceedsForAMessageThatWasDroppedInFlight(t *testing.T) {
+	drops := map[string]func(*rig){
+		"DropOldest": func(r *rig) { r.sendNumbered("other", 0, 100, 3000) },
+		"MaxAge": func(r *rig) {
+			time.Sleep(2 * time.Second)
+			require.NoError(r.t, r.CreateTopic(r.t.Context(), "t", mq.TopicOptions{MaxAge: time.Second}))
+			time.Sleep(time.Second)
+		},
+	}
+	answers := map[string]func(*rig, *mq.Delivery) error{
+		"Ack":       func(_ *rig, d *mq.Delivery) error { return d.Ack() },
+		"AckTx":     func(r *rig, d *mq.Delivery) error { return r.Update(r.t.Context(), d.AckTx) },
+		"Nack":      func(_ *rig, d *mq.Delivery) error { return d.Nack(nil) },
+		"Permanent": func(_ *rig, d *mq.Delivery) error { return d.Nack(mq.Permanent(nil)) },
+		"Release":   func(_ *rig, d *mq.Delivery) error { return d.Release() },
+	}
+	for dropName, drop := range drops {
+		for answerName, answer := range answers {
+			t.Run(dropName+" and "+answerName, func(t *testing.T) {
+				inBubble(t, mq.Options{MaxBytes: 256 << 10, DropOldest: true}, func(t *testing.T, r *rig) {
+					c := r.worker(mq.ConsumerOptions{Ordered: true, MaxInFlight: 1})
+					r.sendKeyed("a1")
+					d := r.expect(c, "a1", 1)
+					drop(r)
+					require.Empty(t, r.bodies("t"))
+					require.NoError(t, answer(r, d))
+					require.ErrorIs(t, d.Ack(), mq.ErrStale)
+					r.sendKeyed("a2")
+					require.Equal(t, []string{"a2"}, r.ackReady(c))
+					time.Sleep(time.Hour)
+					require.Equal(t, mq.GroupStats{Group: "g", Topic: "t", Consumers: 1, Dropped: 1}, r.work()[0])
+				})
+			})
+		}
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"strconv"
+	"sync/atomic"
 	"syscall"
 	"testing"
 	"testing/synctest"
@@ -13,6 +14,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/mq/mq"
+	"github.com/mq/mq/internal/testhook"
 )
 
 func expiring(body string, after time.Duration) mq.Message {
@@ -323,5 +325,151 @@ func TestASalvagedStoreKeepsItsTimesAndKeys(t *testing.T) {
 		assert.Equal(t, []string{"c"}, s.scheduled("t"))
 		assert.Equal(t, [2]int64{2, 1}, [2]int64{s.stats().Groups[0].Ready, s.stats().Groups[0].Expired})
 		assert.True(t, s.stats().Groups[0].Paused)
+	})
+}
+
+func TestAnExpiredMessageHoldsNoKeyWhenTheClockIsSetBack(t *testing.T) {
+	inBubble(t, mq.Options{}, func(t *testing.T, r *rig) {
+		r.worker(mq.ConsumerOptions{})
+		r.send(lasting("first"))
+		m := expiring("old", time.Minute)
+		m.UniqueKey = "key"
+		r.send(m)
+		time.Sleep(2 * time.Minute)
+		r.requireExpired(1, 1)
+		testhook.Of(r.Broker).StepClock(-time.Hour)
+		assert.False(t, r.send(reminder("key", 0)).Duplicate)
+	})
+}
+
+func TestATopicCountsWhatAConsumerPassesBeforeItIsRemoved(t *testing.T) {
+	inBubble(t, mq.Options{Retention: -1}, func(t *testing.T, r *rig) {
+		const n = 8000
+		r.noJournal = true // Every commit then prunes.
+		r.reopen()
+		c := r.worker(mq.ConsumerOptions{})
+		r.sendMany(n, func(_ int, m *mq.Message) { m.ExpireAt = time.Now().Add(time.Hour) })
+		r.send(lasting("last"))
+		require.NoError(t, wrapCommits(r.Broker, func(commit func() error) error {
+			time.Sleep(time.Millisecond)
+			return commit()
+		}))
+		time.Sleep(time.Hour)
+		require.NoError(t, r.receive(c).Ack())
+		for range 5 {
+			r.send(mq.Message{Topic: "u", Body: noiseBody(200 << 10)})
+		}
+		time.Sleep(time.Minute)
+		r.requireExpired(n, 0)
+	})
+}
+
+func TestTheKeysOfExpiredMessagesGoBehindAMessageThatStays(t *testing.T) {
+	inBubble(t, mq.Options{MaxBytes: 1 << 20}, func(t *testing.T, r *rig) {
+		r.send(lasting("stays"))
+		for round := range 30 { // Their keys alone would fill the store.
+			r.sendMany(300, func(i int, m *mq.Message) {
+				m.UniqueKey, m.ExpireAt = fmt.Sprint(round, "/", i), time.Now().Add(time.Minute)
+			})
+			require.Zero(t, r.stats().OnewayLost, "round %d", round)
+			time.Sleep(2 * time.Minute)
+		}
+	})
+}
+
+func TestExpiryFreesAnOrderKeyOfABroadcast(t *testing.T) {
+	inBubble(t, mq.Options{}, func(t *testing.T, r *rig) {
+		opts := ordered
+		opts.Topic, opts.Broadcast = "t", true
+		c := r.consumer(opts)
+		r.send(expiring("old", time.Minute))
+		r.send(lasting("next"))
+		require.NoError(t, r.expect(c, "old", 1).Nack(nil))
+		time.Sleep(time.Minute)
+		r.expect(c, "next", 1)
+	})
+}
+
+func TestExpiryOfWhatAClientHasConsumedLeavesItsBacklog(t *testing.T) {
+	inBubble(t, mq.Options{Queues: 2}, func(t *testing.T, r *rig) {
+		r.sendMany(20, func(i int, m *mq.Message) {
+			queue := int32(i % 2)
+			m.Queue = &queue
+			if queue == 1 {
+				m.ExpireAt = time.Now().Add(time.Minute)
+			}
+		})
+		require.NoError(t, errors.Join(r.Log().Commit("g", "t", 0, 0), r.Log().Commit("g", "t", 1, 7)))
+		time.Sleep(2 * time.Minute)
+		r.requireExpired(3, 10)
+	})
+}
+
+func TestExpiredRetriesAreNotReady(t *testing.T) {
+	inBubble(t, mq.Options{}, func(t *testing.T, r *rig) {
+		c := r.worker(mq.ConsumerOptions{MaxAttempts: 1})
+		r.send(lasting("stays"))
+		r.send(expiring("old", time.Minute))
+		for range 2 {
+			require.NoError(t, r.receive(c).Nack(nil))
+		}
+		require.NoError(t, errorOnly(r.Redrive(t.Context(), "g", nil)))
+		time.Sleep(2 * time.Minute)
+		g := r.stats().Groups[0]
+		assert.Equal(t, [2]int64{1, 1}, [2]int64{g.Ready, g.Expired})
+	})
+}
+
+func TestOldestAgeIsNotThatOfAnExpiredMessage(t *testing.T) {
+	inBubble(t, mq.Options{}, func(t *testing.T, r *rig) {
+		c := r.worker(mq.ConsumerOptions{})
+		r.send(lasting("first"))
+		r.send(expiring("old", time.Minute))
+		time.Sleep(time.Hour)
+		r.send(lasting("last"))
+		require.NoError(t, r.expect(c, "first", 1).Ack())
+		time.Sleep(time.Minute)
+		assert.Equal(t, time.Minute, r.stats().Groups[0].OldestAge)
+	})
+}
+
+func TestLargeMessagesExpireAFewToACommit(t *testing.T) {
+	inBubble(t, mq.Options{}, func(t *testing.T, r *rig) {
+		r.worker(mq.ConsumerOptions{})
+		body, at := noiseBody(1<<20), time.Now().Add(time.Hour)
+		r.p = r.producer(mq.ProducerOptions{Compression: mq.NoCompression})
+		r.sendMany(16, func(_ int, m *mq.Message) { m.Body, m.ExpireAt = body, at })
+		var commits atomic.Int32
+		require.NoError(t, wrapCommits(r.Broker, func(commit func() error) error {
+			commits.Add(1)
+			return commit()
+		}))
+		time.Sleep(time.Hour)
+		r.requireExpired(16, 0)
+		assert.GreaterOrEqual(t, commits.Load(), int32(4), "each is read and checked on the writer")
+	})
+}
+
+func TestExpiredMessagesMisleadNeitherAtNorOldestAge(t *testing.T) {
+	inBubble(t, mq.Options{}, func(t *testing.T, r *rig) {
+		c, start := r.worker(mq.ConsumerOptions{}), time.Now()
+		for i := range 20 {
+			m := mq.Message{Topic: "t", Body: []byte(strconv.Itoa(i))}
+			if i%2 == 1 {
+				m.ExpireAt = start.Add(time.Minute)
+			}
+			r.send(m)
+			time.Sleep(time.Second)
+		}
+		time.Sleep(time.Hour)
+		require.NoError(t, r.Compact(t.Context()))
+		for i := 0; i < 20; i += 2 {
+			sent := start.Add(time.Duration(i) * time.Second)
+			require.Equal(t, strconv.Itoa(i), string(collect(t, r.Messages(t.Context(), "t", mq.At(sent)))[0].Body))
+			require.Equal(t, time.Since(sent), r.stats().Groups[0].OldestAge)
+			require.NoError(t, r.expect(c, strconv.Itoa(i), 1).Ack())
+			r.reopen()
+			c = r.worker(mq.ConsumerOptions{})
+		}
 	})
 }

@@ -70,3 +70,38 @@ func consumeUntilKilled(t *testing.T, path string) {
 	require.NoError(t, r.Close())
 	die("drained")
 }
+
+// reopenAsKilled goes on from the file as a kill would leave it.
+func (r *rig) reopenAsKilled() {
+	r.t.Helper()
+	image := r.fileImage()
+	require.NoError(r.t, r.Close())
+	require.NoError(r.t, os.WriteFile(r.path, image, 0o600))
+	r.open()
+}
+
+func TestSuspectsOfAKillDoNotEachWaitOutBatchWait(t *testing.T) {
+	inBubble(t, mq.Options{}, func(t *testing.T, r *rig) {
+		const count = 200
+		opts := mq.ConsumerOptions{BatchWait: 5 * time.Second}
+		r.sendMany(count, nil)
+		for range 3 {
+			require.NoError(t, errorOnly(r.worker(opts).ReceiveBatch(t.Context(), 50)))
+			r.reopenAsKilled()
+		}
+		c, start, alone := r.worker(opts), time.Now(), 0
+		for acked := 0; acked < count; {
+			batch, err := c.ReceiveBatch(t.Context(), 50)
+			require.NoError(t, err)
+			for _, d := range batch {
+				require.NoError(t, d.Ack())
+			}
+			if len(batch) == 1 {
+				alone++
+			}
+			acked += len(batch)
+		}
+		require.Greater(t, alone, 10, "the kills made no suspects")
+		require.LessOrEqual(t, time.Since(start), opts.BatchWait)
+	})
+}

@@ -313,3 +313,14 @@ func (s *steeredBacklog) time(call string) time.Duration {
 	}
 	return time.Since(start)
 }
+
+func TestALetterThatItsOwnGroupReadsCannotBeAbandoned(t *testing.T) {
+	inBubble(t, mq.Options{}, func(t *testing.T, r *rig) {
+		r.send(lasting("bad"))
+		require.NoError(t, r.receive(r.worker(mq.ConsumerOptions{MaxAttempts: 1})).Nack(nil))
+		d := r.receive(r.worker(mq.ConsumerOptions{Topic: "%DLQ%g"}))
+		require.NoError(t, d.Nack(nil))
+		assert.ErrorIs(t, r.Abandon(t.Context(), "g", d.ID), mq.ErrInvalid)
+		assert.Len(t, collect(t, r.DeadLetters(t.Context(), "g")), 1)
+	})
+}

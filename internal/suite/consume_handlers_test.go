@@ -302,3 +302,17 @@ func TestReceiveBatchReturnsNothingThatCloseHasReleased(t *testing.T) {
 		require.ErrorIs(t, err, mq.ErrClosed)
 	})
 }
+
+func TestABatchAtAnInFlightBoundReturnsAtOnce(t *testing.T) {
+	for _, opts := range []mq.ConsumerOptions{{MaxInFlight: 2}, {MaxInFlightBytes: 2}} {
+		inBubble(t, mq.Options{}, func(t *testing.T, r *rig) {
+			r.sendText("t", "a", "b", "c")
+			opts.BatchWait = time.Minute
+			start := time.Now()
+			batch, err := r.worker(opts).ReceiveBatch(t.Context(), 10)
+			require.NoError(t, err)
+			require.Len(t, batch, 2)
+			require.Zero(t, time.Since(start))
+		})
+	}
+}

@@ -331,3 +331,14 @@ func TestTwoSchedulesThatShareANameDoNotSilenceEachOther(t *testing.T) {
 		assert.Equal(t, []string{"1h0m0s", "2h0m0s", "25h0m0s", "26h0m0s"}, r.bodies("t"))
 	})
 }
+
+func TestAScheduleThatCountsFromItsLastTickKeepsItsPhase(t *testing.T) {
+	inBubble(t, mq.Options{}, func(t *testing.T, r *rig) {
+		// This is robfig/cron's "@every 7h".
+		start, job := time.Now(), mq.Periodic{Schedule: scheduleFunc(func(t time.Time) time.Time { return t.Add(7 * time.Hour).Truncate(time.Second) })}
+		require.NoError(t, tickSender(r, start, job)())
+		time.Sleep(78 * time.Hour)
+		require.NoError(t, tickSender(r, start, job)())
+		assert.Equal(t, []string{"77h0m0s"}, r.bodies("t"))
+	})
+}

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"os"
 	"path/filepath"
@@ -11,6 +12,7 @@ import (
 	"slices"
 	"testing"
 	"testing/synctest"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -281,4 +283,73 @@ func TestCompactLeavesAnotherProgramTheWholeOldFile(t *testing.T) {
 		require.NoError(t, errors.Join(err, outside.Close()))
 		require.GreaterOrEqual(t, read, before)
 	}
+}
+
+func TestACopyFollowsACompactThatRunsBesideIt(t *testing.T) {
+	t.Parallel()
+	skipIfShort(t)
+	r := newRig(t)
+	r.sendMany(7000, func(i int, m *mq.Message) {
+		*m = numbered("junk", i, 8000)
+		if i%50 == 0 {
+			m.Topic = "kept"
+		}
+	})
+	var backup bytes.Buffer
+	compacted := false
+	require.NoError(t, r.Backup(mq.WithProgress(t.Context(), func(done, _ int64) {
+		if !compacted && done > 50<<20 {
+			compacted = true
+			require.NoError(t, r.DeleteTopic(t.Context(), "junk"))
+			require.NoError(t, r.Compact(t.Context()))
+		}
+	}), &backup))
+	require.True(t, compacted)
+
+	restored := &rig{t: t, path: storeOf(t, backup.Bytes()), opts: r.opts}
+	restored.open()
+	defer restored.Close()
+	require.NoError(t, restored.Verify(t.Context()))
+	require.Len(t, restored.keptNumbers("kept"), 140)
+	require.Less(t, restored.stats().UsedBytes, int64(4<<20))
+}
+
+// Compact takes another way when there is too much garbage to free in place.
+func TestCompactLeavesALargeBacklogOfGarbageBehind(t *testing.T) {
+	t.Parallel()
+	skipIfShort(t)
+	inBubble(t, mq.Options{Retention: -1}, func(t *testing.T, r *rig) {
+		const total = 4000
+		r.sendMany(total, func(i int, m *mq.Message) {
+			*m = numbered("t", i, 20_000)
+			m.Keys = []string{fmt.Sprint("key", i)}
+		})
+		c := r.worker(mq.ConsumerOptions{Backoff: []time.Duration{time.Hour}})
+		var held []int
+		r.answerAll(c, func(d *mq.Delivery) error {
+			if d.Flag%100 != 0 {
+				return d.Ack()
+			}
+			held = append(held, int(d.Flag))
+			return d.Nack(nil)
+		})
+		var replacements int
+		file, err := os.Stat(r.path)
+		require.NoError(t, err)
+		require.NoError(t, r.Compact(mq.WithProgress(t.Context(), func(int64, int64) {
+			r.sendText("meanwhile", "x")
+			now, err := os.Stat(r.path)
+			require.NoError(t, err)
+			if !os.SameFile(file, now) {
+				file, replacements = now, replacements+1
+			}
+		})))
+		require.Equal(t, 2, replacements)
+		require.Less(t, r.sizeOnDisk(), int64(2<<20))
+		require.NoError(t, r.Verify(t.Context()))
+		require.Equal(t, held, r.keptNumbers("t"))
+		require.Len(t, collect(t, r.Lookup(t.Context(), "t", "key3900")), 1)
+		time.Sleep(time.Hour)
+		require.Equal(t, held, r.ackAll(c))
+	})
 }

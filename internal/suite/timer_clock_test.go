@@ -230,3 +230,25 @@ func TestRecordsAndStatsFollowTheCorrectedClock(t *testing.T) {
 		require.Zero(t, r.stats().Groups[0].OldestAge)
 	})
 }
+
+func TestAStoreOnceUsedADayAheadCountsTheTimeThatItIsClosed(t *testing.T) {
+	r := &rig{t: t, path: t.TempDir() + "/queue.db", opts: mq.Options{UnsafeNoSync: true}}
+	synctest.Test(t, func(t *testing.T) {
+		time.Sleep(24 * time.Hour)
+		r.t = t
+		r.open()
+		require.NoError(t, r.Close())
+	})
+	synctest.Test(t, func(t *testing.T) {
+		start := time.Now()
+		r.t = t
+		r.open()
+		r.send(mq.Message{Topic: "t", Body: []byte("x"), Delay: 30 * time.Hour})
+		require.NoError(t, r.Close())
+		time.Sleep(25 * time.Hour)
+		r.open()
+		defer r.Close()
+		r.receive(r.worker(mq.ConsumerOptions{}))
+		require.Equal(t, 30*time.Hour, time.Since(start))
+	})
+}

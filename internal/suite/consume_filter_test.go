@@ -1,8 +1,10 @@
 package suite_test
 
 import (
+	"fmt"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -150,4 +152,24 @@ func TestKeepFilterRefusesToChangeAGroup(t *testing.T) {
 	require.NoError(t, join(mq.ConsumerOptions{}, false), "the application changes its filter")
 	r.reopen()
 	require.ErrorIs(t, join(own, true), mq.ErrOtherFilter)
+}
+
+func TestANewFilterAppliesToWhatOnlyWaitedBehindAKey(t *testing.T) {
+	for _, reopen := range []bool{false, true} {
+		inBubble(t, mq.Options{}, func(t *testing.T, r *rig) {
+			for n, tag := range []string{"old", "old", "new", "old", "new"} {
+				r.send(mq.Message{Topic: "t", Body: fmt.Append(nil, tag, n), Tag: tag, OrderKey: "k"})
+			}
+			c := r.worker(mq.ConsumerOptions{Ordered: true})
+			first := r.expect(c, "old0", 1)
+			require.Nil(t, r.poll(c))
+			require.NoError(t, first.Nack(mq.RetryAfter(time.Second, nil)))
+			require.NoError(t, c.Close())
+			if reopen {
+				r.reopen()
+			}
+			time.Sleep(time.Second)
+			require.Equal(t, []string{"old0", "new2", "new4"}, r.ackReady(r.worker(mq.ConsumerOptions{Ordered: true, Tags: []string{"new"}})))
+		})
+	}
 }
