@@ -6,7 +6,9 @@ import (
 	"errors"
 	"flag"
 	"fmt"
+	"maps"
 	"os"
+	"slices"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -56,7 +58,7 @@ func addJobs(r *rig) {
 }
 
 // requireJobs reads and consumes what addJobs has added.
-func requireJobs(t *testing.T, data []byte) {
+func requireJobs(t *testing.T, data []byte, version int) {
 	synctest.Test(t, func(t *testing.T) {
 		b, err := openSpecimen(storeOf(t, data))
 		require.NoError(t, err)
@@ -70,10 +72,14 @@ func requireJobs(t *testing.T, data []byte) {
 				assert.Equal(t, mq.GroupStats{Group: "runner", Topic: "jobs", Ready: 2, Retrying: 2, Expired: 1, Paused: true}, g)
 			}
 		}
-		for _, g := range r.stats().Groups { // An older format does not tell acks from other ends.
-			for _, reason := range r.endings(g.Group, collect(t, b.Messages(ctx, g.Topic, mq.Earliest))) {
-				assert.Contains(t, []string{"", "ended"}, reason)
-			}
+		var reasons []string
+		for _, g := range r.stats().Groups {
+			reasons = slices.AppendSeq(reasons, maps.Values(r.endings(g.Group, collect(t, b.Messages(ctx, g.Topic, mq.Earliest)))))
+		}
+		if version < 3 { // It does not tell acks from other ends.
+			assert.Subset(t, []string{"", "ended"}, reasons)
+		} else {
+			assert.Subset(t, reasons, []string{"acked", "dead", "discarded"})
 		}
 		pending := collect(t, b.Pending(ctx, "runner"))
 		require.Len(t, pending, 2)
@@ -121,7 +127,7 @@ func TestTodaysSpecimenOpensWhole(t *testing.T) {
 	})
 	for suffix, data := range files {
 		requireWholeSpecimen(t, data)
-		requireJobs(t, data)
+		requireJobs(t, data, 3)
 		if *specimenPrefix != "" {
 			var packed bytes.Buffer
 			w := gzip.NewWriter(&packed)
@@ -135,7 +141,7 @@ func TestFormatVersion2OpensWhole(t *testing.T) {
 	withVersion(t, 2, func(t *testing.T, data []byte) {
 		requireWholeSpecimen(t, data)
 		requireReadersSeeAll(t, data)
-		requireJobs(t, data)
+		requireJobs(t, data, 2)
 	})
 }
 
