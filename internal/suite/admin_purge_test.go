@@ -99,18 +99,25 @@ func withEachRetirement(t *testing.T, orders []bool, test func(t *testing.T, r *
 	}
 }
 
+// failLaterCommits lets the writer finish what is due, and then counts commits from 1 and fails some.
+func (r *rig) failLaterCommits(err error, fails func(n int32) bool) *atomic.Int32 {
+	var armed atomic.Bool
+	commits := new(atomic.Int32)
+	require.NoError(r.t, wrapCommits(r.Broker, func(commit func() error) error {
+		if armed.Load() && fails(commits.Add(1)) {
+			return err
+		}
+		return commit()
+	}))
+	synctest.Wait()
+	armed.Store(true)
+	return commits
+}
+
 func TestManyUnfinishedMessagesAreRetiredThroughAFullDisk(t *testing.T) {
 	skipIfShort(t)
 	withEachRetirement(t, []bool{false, true}, func(t *testing.T, r *rig, how retirement, ordered bool) {
-		var commits atomic.Int32
-		require.NoError(t, wrapCommits(r.Broker, func(commit func() error) error {
-			if n := commits.Add(1); n == 2 || n == 4 {
-				return syscall.ENOSPC
-			}
-			return commit()
-		}))
-		synctest.Wait()
-		commits.Store(0)
+		commits := r.failLaterCommits(syscall.ENOSPC, func(n int32) bool { return n == 2 || n == 4 })
 		require.NoError(t, how.call(t.Context(), r))
 		time.Sleep(5 * time.Second)
 		require.Greater(t, commits.Load(), int32(4))
@@ -121,15 +128,7 @@ func TestManyUnfinishedMessagesAreRetiredThroughAFullDisk(t *testing.T) {
 func TestARetirementIsFinishedByTheNextOpen(t *testing.T) {
 	skipIfShort(t)
 	withEachRetirement(t, []bool{false, true}, func(t *testing.T, r *rig, how retirement, ordered bool) {
-		var commits atomic.Int32
-		require.NoError(t, wrapCommits(r.Broker, func(commit func() error) error {
-			if commits.Add(1) > 1 {
-				return syscall.EIO
-			}
-			return commit()
-		}))
-		synctest.Wait()
-		commits.Store(0)
+		r.failLaterCommits(syscall.EIO, func(n int32) bool { return n > 1 })
 		require.NoError(t, how.call(t.Context(), r))
 		require.ErrorIs(t, r.Close(), mq.ErrFailed)
 

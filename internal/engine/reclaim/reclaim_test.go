@@ -105,7 +105,7 @@ func TestRetentionRunsFromWhenTheLastGroupHasFinished(t *testing.T) {
 		r.Send(append(enginetest.Drafts("t", "a"), enginetest.Draft("no group", "b"))...)
 		r.finish("quick", "t")
 		r.after(2 * time.Hour)
-		require.EqualValues(t, clock.Never, r.retention.Due(r.Clock.Now()))
+		require.EqualValues(t, int64(clock.Never), r.retention.Due(r.Clock.Now()))
 		r.finish("slow", "t")
 		require.Equal(t, r.Clock.Now().After(time.Hour), r.retention.Due(r.Clock.Now()))
 		r.after(time.Hour - time.Second)
