@@ -139,6 +139,7 @@ func (o *Options) fill() error {
 
 // Broker is an open store.
 type Broker struct {
+	remoteDoor
 	serverPort
 	testPort
 	*conn
@@ -243,14 +244,7 @@ var errShuttingDown = errs.New(ErrClosed, "the deadline of Shutdown is near")
 // the last 3 seconds if that is less, so that they can save their progress, using
 // [context.WithoutCancel]. An error that a handler returns after that spends no attempt.
 func (b *Broker) Shutdown(ctx context.Context) error {
-	if deadline, ok := ctx.Deadline(); ok {
-		left := time.Until(deadline)
-		defer time.AfterFunc(left-min(left/5, 3*time.Second), b.stopHandlers).Stop()
-	}
-	if err := b.engine.Groups().Drain(ctx); err != nil {
-		return errors.Join(err, b.Close())
-	}
-	return b.Close()
+	return b.shutDown(ctx, b.engine.Groups().Drain, b.Close)
 }
 
 // Close cancels handlers' contexts, stores all that was accepted, and releases

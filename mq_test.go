@@ -36,6 +36,9 @@ var leaves = map[string][]string{
 	"internal/ticks":    {"internal/errs"},
 }
 
+// door is the one package through which a Conn to another process reaches the engine's types.
+const door = "internal/remote"
+
 // mayImport reports whether one package of this module may use another.
 func mayImport(pkg, imported string) bool {
 	rank := func(path string) int { return slices.Index(parts, strings.TrimPrefix(path, "internal/engine/")) }
@@ -46,11 +49,15 @@ func mayImport(pkg, imported string) bool {
 	}
 	switch {
 	case pkg == ".":
-		return isLeaf || imported == "internal/engine" || rank(imported) >= rank("topics")
+		return isLeaf || imported == door || imported == "internal/engine" || rank(imported) >= rank("topics")
+	case pkg == door:
+		return isLeaf || slices.Contains([]string{"", "/group", "/topics", "/delivery"}, strings.TrimPrefix(imported, "internal/engine"))
 	case rank(pkg) >= 0:
 		return isLeaf || rank(imported) >= 0 && rank(imported) < rank(pkg)
 	case inEngine(pkg):
 		return isLeaf || inEngine(imported)
+	case imported == door:
+		return strings.HasPrefix(pkg, "internal/link") || pkg == "mqhttp"
 	case imported == "internal/testhook":
 		return pkg == "mqtest"
 	}

@@ -103,7 +103,7 @@ func resultWithID(r engine.Result, id string) SendResult {
 
 // resultOf builds the id from the log offset, so that a waiting callback need not keep its draft.
 func (p *Producer) resultOf(r engine.Result) SendResult {
-	if r.Duplicate {
+	if r.FirstID != "" {
 		return resultWithID(r, r.FirstID)
 	}
 	var id [record.IDDigits]byte
@@ -118,7 +118,7 @@ func resultsOf(drafts []engine.Draft) []SendResult {
 	ids.Grow(len(drafts) * record.IDDigits)
 	results := make([]SendResult, len(drafts))
 	for i := range drafts {
-		if d := &drafts[i]; d.NewID && !d.Result.Duplicate {
+		if d := &drafts[i]; d.NewID && d.Result.FirstID == "" {
 			ids.Write(d.Indexed.ID)
 			results[i] = resultWithID(d.Result, ids.String()[ids.Len()-record.IDDigits:])
 		} else {
@@ -388,7 +388,9 @@ func (p *Producer) add(ctx context.Context, s *sending, m *Message, mode sendMod
 		m = &hooked.message
 	}
 	topic := record.Namespace(p.opts.Namespace).Wrap(m.Topic)
-	if err := validateSendTopic(topic); err != nil {
+	if err := p.conn.lacks.Check(m); err != nil {
+		return err
+	} else if err := validateSendTopic(topic); err != nil {
 		return err
 	} else if err := m.validate(p.opts.MaxMessageSize); err != nil {
 		return err

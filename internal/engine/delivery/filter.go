@@ -65,6 +65,12 @@ func (f Filter) selection(ordered bool) store.Selection {
 	return store.Selection{Tags: f.tags, Where: f.where, Ordered: ordered}
 }
 
+// Terms returns the arguments of NewFilter, tidied.
+func (f Filter) Terms() (tags []string, where string) { return f.tags, f.where }
+
+// Matches reports whether the filter picks a record.
+func (f Filter) Matches(r record.Record) bool { return f.matches(r) }
+
 func (f Filter) equal(other Filter) bool {
 	return slices.Equal(f.tags, other.tags) && f.where == other.where
 }

@@ -45,7 +45,8 @@ type Result struct {
 	QueueOffset, LogOffset int64
 	// Duplicate says that nothing was stored. The other fields are then the first send's.
 	Duplicate bool
-	FirstID   string
+	// FirstID is the id of a duplicate, or one that a store in another process has chosen.
+	FirstID string
 }
 
 // NewDraft returns a draft that takes over a record.
@@ -75,7 +76,7 @@ func SentBack(r record.Record, topic, origin string, attempts int, lastError str
 // ID returns the id of a draft that has been appended.
 func (d *Draft) ID() string {
 	switch {
-	case d.Result.Duplicate:
+	case d.Result.FirstID != "":
 		return d.Result.FirstID
 	case len(d.Indexed.ID) > 0:
 		return string(d.Indexed.ID)
@@ -110,6 +111,9 @@ func DueAfter(now clock.Instant, d time.Duration) Due { return Due{now.After(d),
 
 // IsZero reports whether there is no delay.
 func (d Due) IsZero() bool { return d.at == 0 }
+
+// Time returns when the delay ends, by the clock of whoever made it, and whether it is from DueAfter.
+func (d Due) Time() (at time.Time, isDelay bool) { return time.UnixMilli(d.at), d.steady }
 
 // Steady returns the steady time at which the delay ends.
 func (d Due) Steady(now clock.Instant) int64 {
