@@ -20,7 +20,6 @@ type Stats struct {
 	// Halves counts the open transactions.
 	Halves int64 `json:"halves"`
 	// Damaged counts the records that have ever been found damaged and set aside.
-	// After a kill, several that lay together and had not been indexed may count as one.
 	Damaged int64 `json:"damaged"`
 	// OnewayLost counts the messages since Open that were accepted without a
 	// callback, as by SendOneway, and could then not be stored.

@@ -299,6 +299,24 @@ func TestOneDamagedRecordCostsOneMessage(t *testing.T) {
 	}
 }
 
+func TestNeighboursThatAreRuinedBeforeTheyAreIndexedAllCount(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t)
+		r.growJournal()
+		r.sendNumbered("bulk", 0, 6, 1000)
+		require.NoError(t, r.Update(t.Context(), func(tx *mq.Tx) error { return tx.Put("later", nil) }))
+		raw, err := r.Log().ReadAt(collect(t, r.Messages(t.Context(), "bulk", mq.Earliest))[1].CommitLogOffset)
+		require.NoError(t, err)
+		second, err := raw.AppendBinary(nil)
+		require.NoError(t, err)
+		data := contentsOf(t, r.path)
+		clear(data[bytes.Index(data, second)+500:][:3*len(second)])
+
+		damaged := openReadOnly(t, storeOf(t, data))
+		require.EqualValues(t, 4, damaged.stats().Damaged)
+	})
+}
+
 func TestSalvageSaysWhatItLost(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		from := storeWithOneBadRecord(t, false, func([]byte) int { return 500 })

@@ -105,12 +105,21 @@ func (c *Chunk) Records() iter.Seq2[int64, record.Record] {
 
 // Contiguous yields the records of a chunk that has never been rewritten and
 // starts at a known offset, each with whether it is intact. A damaged record
-// ends where the next intact one starts.
+// ends where the next one starts whose record or entry is intact.
 func (c *Chunk) Contiguous(start int64) iter.Seq2[[]byte, bool] {
 	return func(yield func([]byte, bool) bool) {
 		at, damaged := int64(0), false
-		for offset, r := range c.Records() {
+		for i, n := 0, c.Count(); i < n; i++ {
+			entry := c.entry(i, n)
+			offset, r := c.offset(entry), c.record(entry)
 			if r == nil {
+				// An entry has its record's place twice, so damage to it shows.
+				if next := offset - start; damaged && next == int64(be.Uint32(entry[4:])) && at < next && next < int64(c.recordsEnd()) {
+					if !yield(c.data[at:next], false) {
+						return
+					}
+					at = next
+				}
 				damaged = true
 				continue
 			}
