@@ -269,3 +269,35 @@ func (tx *Tx) Reschedule(topic, idOrUniqueKey string, at time.Time) error {
 	}
 	return tx.engine.Change(topic, idOrUniqueKey, topics.DueAt(at))
 }
+
+// Periodics lists, by name, the periodic messages that [Producer.SendEvery] has ever been called for on this store.
+func (b *Broker) Periodics(ctx context.Context) ([]PeriodicStatus, error) {
+	if err := ctx.Err(); err != nil {
+		return nil, err
+	}
+	stored, err := b.engine.Tickers().Stored()
+	if err != nil {
+		return nil, err
+	}
+	list := make([]PeriodicStatus, len(stored))
+	for i, s := range stored {
+		list[i] = PeriodicStatus{Name: s.Name, Last: s.Last, Next: s.Next, Running: b.tickers.find(s.Name) != nil}
+	}
+	return list, nil
+}
+
+// SendNow sends a periodic message once more, with the present time as its tick, and leaves its
+// schedule as it is. The message goes through the Producer of its SendEvery, whose hooks get
+// the values of that call's context. SendNow gives ErrNotFound unless such a call is running.
+func (b *Broker) SendNow(ctx context.Context, name string) (SendResult, error) {
+	if err := ctx.Err(); err != nil {
+		return SendResult{}, err
+	} else if err := b.Err(); err != nil {
+		return SendResult{}, err
+	}
+	t := b.tickers.find(name)
+	if t == nil {
+		return SendResult{}, errNotRunning(name)
+	}
+	return t.sendNow(ctx)
+}

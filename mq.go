@@ -147,6 +147,7 @@ type Broker struct {
 	engine *engine.Engine
 	// closers stop the broker's servers, before the file is released.
 	closers attach.Closers
+	tickers runningTickers
 }
 
 // The aliases keep the embedded fields unexported. Package attach says how a port works.

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"log/slog"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/mq/mq/internal/engine"
@@ -40,7 +41,8 @@ type Periodic struct {
 	Name string
 	// Schedule says when to send.
 	Schedule Schedule
-	// Message returns what to send for a tick. It is called again if the send is tried again.
+	// Message returns what to send for a tick. It is called again if the send is tried again,
+	// and by [Broker.SendNow]. The calls for one SendEvery never overlap.
 	Message func(tick time.Time) Message
 	// CatchUp sends a message for each tick that was missed, as while the program was
 	// stopped, oldest first. By default, only the latest missed tick gets one.
@@ -82,9 +84,12 @@ func (p *Producer) SendEvery(ctx context.Context, job Periodic) error {
 	defer stop()
 	defer context.AfterFunc(p.life, stop)()
 	job.Name = record.Namespace(p.opts.Namespace).Wrap(job.Name)
-	t := &ticker{Periodic: job, producer: p, state: p.conn.broker.engine.Tickers().Open(job.Name)}
+	b := p.conn.broker
+	t := &ticker{Periodic: job, producer: p, state: b.engine.Tickers().Open(job.Name), life: running, turn: make(chan struct{}, 1)}
 	defer t.state.Close()
 	t.started = t.now()
+	t.turn <- struct{}{}
+	defer b.tickers.add(t)()
 	err := t.run(running)
 	switch {
 	case errors.Is(err, errScheduleEnded), ctx.Err() != nil && errors.Is(err, ctx.Err()):
@@ -95,10 +100,56 @@ func (p *Producer) SendEvery(ctx context.Context, job Periodic) error {
 	return err
 }
 
+// PeriodicStatus is how a periodic message stands.
+type PeriodicStatus struct {
+	// Name is that of its [Periodic], with any namespace.
+	Name string
+	// Last is the tick for which it was last sent, or zero. SendNow does not count.
+	Last time.Time
+	// Next is the tick to come, or zero if the schedule has ended. One in the past is
+	// overdue, as when nothing is Running.
+	Next time.Time
+	// Running says that this Broker has a call of SendEvery for it.
+	Running bool
+}
+
+// runningTickers is the calls of SendEvery on one Broker.
+type runningTickers struct {
+	mu  sync.Mutex // Its holder takes no other lock.
+	all []*ticker
+}
+
+func (r *runningTickers) add(t *ticker) (remove func()) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.all = append(r.all, t)
+	return func() {
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		r.all = slices.DeleteFunc(r.all, func(other *ticker) bool { return other == t })
+	}
+}
+
+// find returns the newest ticker with a name, or nil.
+func (r *runningTickers) find(name string) *ticker {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, t := range slices.Backward(r.all) {
+		if t.Name == name && t.life.Err() == nil {
+			return t
+		}
+	}
+	return nil
+}
+
+func errNotRunning(name string) error {
+	return errs.New(ErrNotFound, "no periodic message %.200q is running; only the program that calls SendEvery knows what to send", name)
+}
+
 type tickKey struct{}
 
-// TickFrom tells a [SendHook] whether its send is one of [Producer.SendEvery], and for which
-// tick. The other values of such a context are shared by all ticks, so a tracer should start afresh.
+// TickFrom tells a [SendHook] whether its send is one of [Producer.SendEvery] or [Broker.SendNow],
+// and for which tick. The other values of such a context are shared by all ticks, so a tracer should start afresh.
 func TickFrom(ctx context.Context) (tick time.Time, ok bool) {
 	tick, ok = ctx.Value(tickKey{}).(time.Time)
 	return tick, ok
@@ -119,15 +170,45 @@ type ticker struct {
 	producer *Producer
 	state    *timers.Ticker // the stored ticks, and the clock to sleep by
 	started  time.Time
+	life     context.Context // ends with the call, and has the values of its context
+	// turn is a lock on the user's Schedule and Message. The call has it except while it sleeps, when SendNow may.
+	turn chan struct{}
 
 	// next is the Schedule's tick after last. It is kept because a Schedule with jitter answers differently each time.
 	last, next time.Time
 }
 
-// save replaces the stored ticks, in one commit with a request's drafts.
-func (t *ticker) save(ctx context.Context, old, next ticks.History, r *engine.Request) error {
-	r.With = t.state.Replace(old, next)
-	return t.producer.conn.appender.Append(ctx, r)
+// saveTicks replaces the stored ticks, with no message.
+func (t *ticker) saveTicks(ctx context.Context, old, next ticks.History) error {
+	return t.producer.conn.appender.Append(ctx, &engine.Request{With: t.state.Replace(old, next, time.Time{})})
+}
+
+// sleep is [timers.Ticker.Sleep] without the turn.
+func (t *ticker) sleep(ctx context.Context, from, until time.Time) error {
+	<-t.turn
+	defer func() { t.turn <- struct{}{} }()
+	return t.state.Sleep(ctx, from, until)
+}
+
+// sendNow sends the message for the present time, which it gives in the zone of the Schedule's ticks.
+func (t *ticker) sendNow(ctx context.Context) (SendResult, error) {
+	select {
+	case t.turn <- struct{}{}:
+		defer func() { <-t.turn }()
+	case <-t.life.Done():
+		return SendResult{}, errNotRunning(t.Name)
+	case <-ctx.Done():
+		return SendResult{}, ctx.Err()
+	}
+	sending, cancel := context.WithCancel(context.WithoutCancel(t.life))
+	defer cancel()
+	defer context.AfterFunc(ctx, cancel)()
+	now := t.now().In(t.next.Location())
+	result, err := t.producer.Send(context.WithValue(sending, tickKey{}, now), t.Message(now))
+	if ctx.Err() != nil && errors.Is(err, context.Canceled) {
+		err = ctx.Err()
+	}
+	return result, err
 }
 
 func (t *ticker) now() time.Time { return t.producer.conn.appender.Now() }
@@ -137,7 +218,7 @@ func (t *ticker) run(ctx context.Context) error {
 		err := t.step(ctx)
 		if errors.Is(err, ErrFull) {
 			now := t.now()
-			err = t.state.Sleep(ctx, now, now.Add(fullRetry))
+			err = t.sleep(ctx, now, now.Add(fullRetry))
 		}
 		if err != nil && !errors.Is(err, timers.ErrTickTaken) {
 			return err
@@ -159,11 +240,11 @@ func (t *ticker) step(ctx context.Context) error {
 	}
 	if t.next.After(now) {
 		if !slices.Equal(stored, place.History) {
-			if err := t.save(ctx, stored, place.History, &engine.Request{}); err != nil {
+			if err := t.saveTicks(ctx, stored, place.History); err != nil {
 				return err
 			}
 		}
-		return t.state.Sleep(ctx, now, t.next)
+		return t.sleep(ctx, now, t.next)
 	}
 	tick := t.next
 	if !t.CatchUp {
@@ -171,7 +252,7 @@ func (t *ticker) step(ctx context.Context) error {
 	}
 	t.setLast(tick)
 	done := place.Done(ticks.Nanos(tick)).Expect(t.due()).History
-	return t.sendOrSkip(ctx, tick, func(r *engine.Request) error { return t.save(ctx, stored, done, r) })
+	return t.sendOrSkip(ctx, tick, stored, done)
 }
 
 // plan finds where now lies among the stored ticks, and sets next to the tick that follows there.
@@ -213,13 +294,13 @@ func (t *ticker) due() int64 {
 }
 
 // sendOrSkip saves a tick with its message or, if that stays refused, without.
-func (t *ticker) sendOrSkip(ctx context.Context, tick time.Time, save func(*engine.Request) error) error {
+func (t *ticker) sendOrSkip(ctx context.Context, tick time.Time, stored, done ticks.History) error {
 	start, patience := t.now(), lateTickPatience
 	if !t.next.IsZero() {
 		patience = max(t.next.Sub(start), min(t.next.Sub(tick), patience))
 	}
 	for pause := firstTickRetry; ; pause = min(2*pause, longestTickRetry) {
-		err := t.send(ctx, tick, save)
+		err := t.send(ctx, tick, stored, done)
 		if !t.isRefusal(ctx, err) {
 			return err
 		}
@@ -227,10 +308,10 @@ func (t *ticker) sendOrSkip(ctx context.Context, tick time.Time, save func(*engi
 		left := patience - now.Sub(start)
 		if left <= 0 || errors.Is(err, ErrInvalid) || errors.Is(err, ErrTooLarge) {
 			t.log(slog.LevelError, "a periodic message was refused, and its tick is skipped", tick, err)
-			return save(&engine.Request{})
+			return t.saveTicks(ctx, stored, done)
 		}
 		t.log(slog.LevelWarn, "a periodic message was refused, and will be tried again", tick, err)
-		err = t.state.Sleep(ctx, now, now.Add(min(pause, left)))
+		err = t.sleep(ctx, now, now.Add(min(pause, left)))
 		if err != nil || t.now().Before(start) { // A clock that is set back needs a new plan.
 			return err
 		}
@@ -245,11 +326,12 @@ func (t *ticker) isRefusal(ctx context.Context, err error) bool {
 	return ctx.Err() == nil && t.producer.life.Err() == nil && t.producer.conn.broker.Err() == nil
 }
 
-func (t *ticker) send(ctx context.Context, tick time.Time, save func(*engine.Request) error) error {
+func (t *ticker) send(ctx context.Context, tick time.Time, stored, done ticks.History) error {
 	s, m := &sending{producer: t.producer}, t.Message(tick)
 	err := t.producer.add(context.WithValue(ctx, tickKey{}, tick), s, &m, sendMode{waits: true, born: t.now()})
 	if err == nil {
-		err = save(&s.request)
+		s.request.With = t.state.Replace(stored, done, tick)
+		err = t.producer.conn.appender.Append(ctx, &s.request)
 	}
 	if err != nil {
 		return s.fail(err)

@@ -32,8 +32,8 @@ func documentedRoutes(t *testing.T) (reads, changes []string) {
 			}
 		}
 	}
-	require.Len(t, reads, 14)
-	require.Len(t, changes, 16)
+	require.Len(t, reads, 15)
+	require.Len(t, changes, 17)
 	return reads, changes
 }
 

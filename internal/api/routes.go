@@ -61,3 +61,9 @@ var (
 	Receive       = poll(receivePattern)
 	Answer        = route(post, answerPattern, (*Service).answer)
 )
+
+// The routes of periodic messages.
+var (
+	ListPeriodic = route(get, "periodic", (*Service).listPeriodic)
+	SendPeriodic = route(post, "periodic/{name}/send", (*Service).sendPeriodic)
+)

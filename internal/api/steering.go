@@ -112,3 +112,33 @@ func (s *Service) pause(ctx context.Context, in OneGroup) (None, error) {
 func (s *Service) resume(ctx context.Context, in OneGroup) (None, error) {
 	return None{}, s.b.Resume(ctx, in.Group)
 }
+
+// Periodic is the JSON form of an [mq.PeriodicStatus].
+type Periodic struct {
+	Name    string `json:"name"`
+	Last    Stamp  `json:"last,omitempty"`
+	Next    Stamp  `json:"next,omitempty"`
+	Running bool   `json:"running"`
+}
+
+func (s *Service) listPeriodic(ctx context.Context, in Search) (Found[Periodic], error) {
+	all, err := s.b.Periodics(ctx)
+	if err != nil {
+		return Found[Periodic]{}, err
+	}
+	items := make([]Periodic, len(all))
+	for i, p := range all {
+		items[i] = Periodic{p.Name, stampOrNone(p.Last), stampOrNone(p.Next), p.Running}
+	}
+	return pageByName(items, in, func(p Periodic) string { return p.Name })
+}
+
+// OnePeriodic names a periodic message.
+type OnePeriodic struct {
+	Name string `path:"name" json:"-"`
+}
+
+func (s *Service) sendPeriodic(ctx context.Context, in OnePeriodic) (SendResult, error) {
+	result, err := s.b.SendNow(ctx, in.Name)
+	return SendResult{ID: result.ID, Duplicate: result.Duplicate}, err
+}

@@ -6,6 +6,7 @@ const (
 	kindFiredCopy    = 'F'
 	kindGarbage      = 'L'
 	kindNotes        = 'N'
+	kindLastTick     = 'P'
 	kindStretch      = 'S'
 	kindArrivals     = 'T'
 	kindSaved        = 'V'
@@ -53,6 +54,7 @@ var kinds = [256]kind{
 	kindRemovedAhead: {},
 	kindArrivals:     {salvage: adoption.ifWhole},
 	kindTick:         {salvage: adoption.always},
+	kindLastTick:     {salvage: adoption.always},
 	kindDue:          {salvage: adoption.ifWhole, convert: convertExpiry},
 
 	kindSubscription: {salvage: adoption.subscription},

@@ -3,6 +3,7 @@ package store
 import (
 	"bytes"
 	"crypto/sha256"
+	"iter"
 
 	"github.com/mq/mq/internal/ticks"
 )
@@ -82,6 +83,30 @@ func (s *Snapshot) Ticks(name string) (history ticks.History) {
 		history = append(history, ticks.Run{Last: f.int(), Due: f.optional(), First: f.optional()})
 	}
 	return history
+}
+
+// TickNames yields the names of the periodic messages, in order.
+func (s *Snapshot) TickNames() iter.Seq[string] {
+	return func(yield func(string) bool) {
+		for key := range s.scan(tableState, tickKey(""), 1) {
+			if !yield(string(key[1:])) {
+				return
+			}
+		}
+	}
+}
+
+func lastTickKey(name string) []byte { return append([]byte{kindLastTick}, name...) }
+
+// LastTick returns the tick for which a periodic message was last sent, or 0.
+func (s *Snapshot) LastTick(name string) int64 {
+	f := fields(s.get(tableState, lastTickKey(name)))
+	return f.optional()
+}
+
+// PutLastTick stores what LastTick returns.
+func (b *Batch) PutLastTick(name string, tick int64) {
+	b.put(tableState, lastTickKey(name), fields(nil).ints(tick))
 }
 
 // PutTicks stores what Ticks returns.

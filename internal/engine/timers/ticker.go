@@ -17,7 +17,7 @@ import (
 // ErrTickTaken says that a periodic message's history has changed since it was read.
 var ErrTickTaken = errs.New(errs.Stale, "another call of SendEvery has dealt with this tick")
 
-// Tickers is the open tickers of a store, for a test that moves its clock and waits for them.
+// Tickers is the periodic messages of a store. It knows the open tickers for a test that moves its clock and waits for them.
 type Tickers struct {
 	log   *topics.Log
 	clock *clock.Clock
@@ -59,6 +59,29 @@ func (all *Tickers) AwaitTicks(ctx context.Context) error {
 	}
 }
 
+// Ticks is what is stored of a periodic message. A time that is not known is zero.
+type Ticks struct {
+	Name       string
+	Last, Next time.Time
+}
+
+// Stored returns the Ticks of every name, in order.
+func (all *Tickers) Stored() (list []Ticks, err error) {
+	timeOf := func(tick int64) time.Time {
+		if tick == 0 || tick == ticks.Never {
+			return time.Time{}
+		}
+		return time.Unix(0, tick)
+	}
+	now := ticks.Nanos(all.clock.Now().Wall)
+	err = all.log.Read(func(s *store.Snapshot) {
+		for name := range s.TickNames() {
+			list = append(list, Ticks{name, timeOf(s.LastTick(name)), timeOf(s.Ticks(name).Find(now).Run().Due)})
+		}
+	})
+	return list, err
+}
+
 // Ticker serves one call of SendEvery.
 type Ticker struct {
 	all         *Tickers
@@ -87,13 +110,17 @@ func (t *Ticker) History() (history ticks.History, err error) {
 	return history, err
 }
 
-// Replace returns an operation that stores next as the history. It fails with ErrTickTaken if the stored history differs from old.
-func (t *Ticker) Replace(old, next ticks.History) commit.Func {
+// Replace returns an operation that stores next as the history and, unless it is zero, sent as the last tick.
+// It fails with ErrTickTaken if the stored history differs from old.
+func (t *Ticker) Replace(old, next ticks.History, sent time.Time) commit.Func {
 	return func(b *commit.Batch) error {
 		if !slices.Equal(b.Ticks(t.name), old) {
 			return ErrTickTaken
 		}
 		b.PutTicks(t.name, next)
+		if !sent.IsZero() {
+			b.PutLastTick(t.name, ticks.Nanos(sent))
+		}
 		return nil
 	}
 }
