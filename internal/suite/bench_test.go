@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strconv"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -76,27 +77,30 @@ func BenchmarkSend(b *testing.B) {
 		b.Run(fmt.Sprint("senders=", senders), func(b *testing.B) {
 			r := newRig(b, mq.Options{})
 			const loneSends = 300
-			sendFromMany(b, r.p, 1, loneSends) // the first commits grow the file
+			sendFromMany(b, r.p, 1, loneSends, nil) // the first commits grow the file
 			start := time.Now()
-			sendFromMany(b, r.p, 1, loneSends)
+			sendFromMany(b, r.p, 1, loneSends, nil)
 			lone := loneSends / time.Since(start).Seconds()
 
 			b.ReportAllocs()
 			b.ResetTimer()
-			sendFromMany(b, r.p, senders, b.N)
+			sendFromMany(b, r.p, senders, b.N, nil)
 			b.StopTimer()
 			b.ReportMetric(reportMessageRate(b)/lone, "x-lone")
 		})
 	}
 }
 
-func sendFromMany(b *testing.B, p *mq.Producer, senders, total int) {
-	m := benchMessage()
+func sendFromMany(b *testing.B, p *mq.Producer, senders, total int, set func(m *mq.Message, key string)) {
 	var taken atomic.Int64
 	var group sync.WaitGroup
 	for range senders {
 		group.Go(func() {
-			for taken.Add(1) <= int64(total) {
+			m := benchMessage()
+			for n := taken.Add(1); n <= int64(total); n = taken.Add(1) {
+				if set != nil {
+					set(&m, strconv.FormatInt(n, 10))
+				}
 				if _, err := p.Send(context.Background(), m); err != nil {
 					b.Error(err)
 					return
@@ -105,6 +109,24 @@ func sendFromMany(b *testing.B, p *mq.Producer, senders, total int) {
 		})
 	}
 	group.Wait()
+}
+
+// BenchmarkSendWith has 16 senders, whose messages each need a row besides their record.
+func BenchmarkSendWith(b *testing.B) {
+	run := func(name string, set func(m *mq.Message, key string)) {
+		b.Run(name, func(b *testing.B) {
+			r := newRig(b, mq.Options{})
+			b.ReportAllocs()
+			b.ResetTimer()
+			sendFromMany(b, r.p, 16, b.N, set)
+			b.StopTimer()
+			reportMessageRate(b)
+		})
+	}
+	run("Key", func(m *mq.Message, key string) { m.Keys = []string{key} })
+	run("UniqueKey", func(m *mq.Message, key string) { m.UniqueKey = key })
+	run("DedupKey", func(m *mq.Message, key string) { m.DedupKey = key })
+	run("Delay", func(m *mq.Message, _ string) { m.Delay = time.Hour })
 }
 
 func BenchmarkSendAsync(b *testing.B) { benchAsync(b, mq.ProducerOptions{}, benchMessage()) }
@@ -155,11 +177,17 @@ func BenchmarkSendBatch(b *testing.B) {
 
 // BenchmarkConsume drains a backlog, until the last ack is on disk.
 func BenchmarkConsume(b *testing.B) {
-	run := func(name string, concurrency int, drain func(b *testing.B, c *mq.Consumer) error) {
+	run := func(name string, opts mq.ConsumerOptions, drain func(b *testing.B, c *mq.Consumer) error) {
 		b.Run(name, func(b *testing.B) {
 			r := newRig(b, mq.Options{})
-			sendInBatches(b, r.p, 5000)
-			c := r.consumer(mq.ConsumerOptions{Group: "g", Topic: "t", Concurrency: concurrency})
+			opts.Group, opts.Topic = "g", "t"
+			m := benchMessage()
+			for n := range b.N {
+				m.Keys, m.OrderKey = []string{strconv.Itoa(n)}, strconv.Itoa(n%1000)
+				require.NoError(b, r.p.SendOneway(context.Background(), m))
+			}
+			require.NoError(b, r.Flush(context.Background()))
+			c := r.consumer(opts)
 			b.ReportAllocs()
 			b.ResetTimer()
 			require.NoError(b, drain(b, c))
@@ -169,7 +197,7 @@ func BenchmarkConsume(b *testing.B) {
 			require.Equal(b, []mq.GroupStats{{Group: "g", Topic: "t", Consumers: 1}}, r.work())
 		})
 	}
-	run("Receive", 1, func(b *testing.B, c *mq.Consumer) error {
+	run("Receive", mq.ConsumerOptions{}, func(b *testing.B, c *mq.Consumer) error {
 		for range b.N {
 			d, err := c.Receive(context.Background())
 			if err == nil {
@@ -181,7 +209,7 @@ func BenchmarkConsume(b *testing.B) {
 		}
 		return nil
 	})
-	run("ReceiveBatch", 1, func(b *testing.B, c *mq.Consumer) error {
+	run("ReceiveBatch", mq.ConsumerOptions{}, func(b *testing.B, c *mq.Consumer) error {
 		for left := b.N; left > 0; {
 			batch, err := c.ReceiveBatch(context.Background(), 100)
 			for i := 0; i < len(batch) && err == nil; i++ {
@@ -194,17 +222,19 @@ func BenchmarkConsume(b *testing.B) {
 		}
 		return nil
 	})
-	for _, handlers := range []int{1, 16} {
-		run(fmt.Sprint("handlers=", handlers), handlers, func(b *testing.B, c *mq.Consumer) error {
-			ctx, stop := context.WithCancel(context.Background())
-			defer stop()
-			var handled atomic.Int64
-			return c.Consume(ctx, func(context.Context, *mq.Delivery) error {
-				if handled.Add(1) == int64(b.N) {
-					stop()
-				}
-				return nil
-			})
+	handle := func(b *testing.B, c *mq.Consumer) error {
+		ctx, stop := context.WithCancel(context.Background())
+		defer stop()
+		var handled atomic.Int64
+		return c.Consume(ctx, func(context.Context, *mq.Delivery) error {
+			if handled.Add(1) == int64(b.N) {
+				stop()
+			}
+			return nil
 		})
 	}
+	run("handlers=1", mq.ConsumerOptions{}, handle)
+	run("handlers=16", mq.ConsumerOptions{Concurrency: 16}, handle)
+	run("Timeout", mq.ConsumerOptions{Concurrency: 16, Timeout: time.Minute}, handle)
+	run("Ordered", mq.ConsumerOptions{Concurrency: 16, Ordered: true}, handle)
 }
