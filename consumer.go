@@ -3,11 +3,8 @@ package mq
 import (
 	"cmp"
 	"context"
-	"errors"
-	"math"
 	"slices"
 	"sync"
-	"time"
 
 	"github.com/mq/mq/internal/attach"
 	"github.com/mq/mq/internal/engine"
@@ -16,176 +13,6 @@ import (
 	"github.com/mq/mq/internal/guard"
 	"github.com/mq/mq/internal/record"
 )
-
-// ConsumerOptions configure a Consumer. Topic or Topics is required, and so is
-// Group unless Broadcast is set.
-type ConsumerOptions struct {
-	// Group is the name under which the position is stored. Its consumers share the messages.
-	Group string
-	// Topic is the topic to read. It is created on first use.
-	Topic string
-	// Topics are up to 1024 topics to read instead of Topic. Their messages come in the
-	// order in which they were stored, unless there are Weights. The other options apply
-	// to all of them, but Ordered keeps each topic's keys apart.
-	Topics []string
-	// Weights has a number from 0 to 1,000,000 for each of Topics. While several topics
-	// have work, they share the deliveries in that proportion. A topic with 0 is read only
-	// when none with more has work, so {1, 0} gives the first topic strict priority.
-	Weights []int
-	// Namespace is put before the names of the group and the topics, as in RocketMQ.
-	Namespace string
-
-	// Tags selects the messages that have any of these, compared as text. With none, it selects all.
-	Tags []string
-	// Where selects by an SQL92 expression over the properties, with the tag as TAGS.
-	Where string
-
-	// KeepFilter is for a tool that joins a group which is not its own. The store remembers each
-	// group's Tags, Where and Ordered, and with this NewConsumer gives [ErrOtherFilter] instead
-	// of changing the filter, or of turning Ordered off.
-	KeepFilter bool
-
-	// Start is where a new group begins: Earliest, which is the default, Latest or At(t).
-	Start Position
-
-	// Ordered delivers one message of each OrderKey at a time, in the order sent.
-	Ordered bool
-
-	// Broadcast reads without a Group. The position is then private, is kept only in
-	// memory, and keeps no message from expiring.
-	Broadcast bool
-
-	// Concurrency is how many handlers Consume or ConsumeBatch runs at once. The default is 1.
-	Concurrency int
-
-	// Timeout limits one call of a handler. At the limit its context is cancelled, and the attempt
-	// fails unless the handler promptly returns an error that spends none, such as [Outage].
-	// Promptly is within as long again, from 100 ms to a second. A handler that runs on after
-	// that no longer counts against Concurrency, Shutdown does not wait for it, and it may
-	// overlap its own retry and later messages of its keys. The default is no limit.
-	Timeout time.Duration
-
-	// Middleware wraps the Handler of Consume, the first outermost. It runs after the
-	// Hooks' Before and within Timeout. ConsumeBatch refuses a consumer that has any.
-	Middleware []func(Handler) Handler
-
-	// Hooks observe each delivery and its outcome.
-	Hooks []DeliveryHook
-
-	// BatchWait is how long ReceiveBatch and ConsumeBatch wait for more after the first message. The default is 0.
-	BatchWait time.Duration
-
-	// AckTimeout is how long a delivery from Receive may go unanswered before it
-	// counts as a failed attempt and is delivered again. The default is 60 seconds.
-	AckTimeout time.Duration
-
-	// MaxAttempts is how many deliveries a message gets before it becomes a dead
-	// letter. The default is 17. A negative number means no limit.
-	MaxAttempts int
-
-	// Backoff is the wait after each failed attempt, and its last entry repeats.
-	// The default goes from 10 seconds to 2 hours in 16 steps.
-	Backoff []time.Duration
-	// Jitter lengthens each Backoff, and each pause of an Outage, by a random part of
-	// itself up to this fraction, which is from 0 to 1. The default is none.
-	Jitter float64
-
-	// MaxInFlight is the number of unanswered deliveries at which receiving waits. The default is 10,000.
-	MaxInFlight int
-	// MaxInFlightBytes is the size of their bodies at which it does. The default is 64 MiB.
-	MaxInFlightBytes int
-
-	// Trace records each delivery and its outcome in RMQ_SYS_TRACE_TOPIC. A record that
-	// would have to wait, or that finds no room, is dropped and counted in Stats.TraceLost.
-	Trace bool
-	// TraceTopic is another topic for those records, and implies Trace.
-	TraceTopic string
-}
-
-const (
-	maxConcurrency = 1 << 16
-	maxTopics      = 1024
-	maxWeight      = 1_000_000
-)
-
-func (o *ConsumerOptions) fill() error {
-	ns := record.Namespace(o.Namespace)
-	o.Group = ns.Wrap(o.Group)
-	topicsErr := o.fillTopics(ns)
-	if o.MaxAttempts == 0 {
-		o.MaxAttempts = 17
-	}
-	if o.readsOwnDead() {
-		o.MaxAttempts = -1
-	}
-	o.Backoff, o.Middleware = slices.Clone(o.Backoff), slices.Clone(o.Middleware)
-	if len(o.Backoff) == 0 {
-		o.Backoff = delayLevels[2:]
-	}
-	var err error
-	switch {
-	case o.Broadcast && o.Group != "":
-		err = errs.New(ErrInvalid, "a Broadcast consumer has no Group")
-	case !(o.Jitter >= 0 && o.Jitter <= 1): // This form also refuses NaN.
-		err = errs.New(ErrInvalid, "Jitter is %v; it must be from 0 to 1", o.Jitter)
-	case slices.ContainsFunc(o.Middleware, func(wrap func(Handler) Handler) bool { return wrap == nil }):
-		err = errs.New(ErrInvalid, "Middleware has a nil function")
-	case slices.Min(o.Backoff) < 0:
-		err = errs.New(ErrInvalid, "Backoff has %v; it must not be negative", slices.Min(o.Backoff))
-	case !o.Broadcast:
-		err = validateGroup(o.Group, record.MaxConsumerGroup)
-	}
-	return errors.Join(err, validateNamespace(o.Namespace), topicsErr,
-		option("Concurrency", &o.Concurrency, 1, maxConcurrency),
-		option("Timeout", &o.Timeout, 0, math.MaxInt64),
-		option("BatchWait", &o.BatchWait, 0, math.MaxInt64),
-		option("AckTimeout", &o.AckTimeout, time.Minute, math.MaxInt64),
-		option("MaxInFlight", &o.MaxInFlight, max(10_000, o.Concurrency), math.MaxInt),
-		option("MaxInFlightBytes", &o.MaxInFlightBytes, 64<<20, math.MaxInt),
-	)
-}
-
-// fillTopics leaves the full names of all the topics in Topics.
-func (o *ConsumerOptions) fillTopics(ns record.Namespace) error {
-	switch {
-	case o.Topic != "" && len(o.Topics) > 0:
-		return errs.New(ErrInvalid, "Topic and Topics are both set")
-	case len(o.Topics) > maxTopics:
-		return errs.New(ErrInvalid, "Topics has %d names, the limit is %d", len(o.Topics), maxTopics)
-	case len(o.Weights) == 0:
-	case len(o.Weights) != len(o.Topics):
-		return errs.New(ErrInvalid, "Weights has %d numbers for %d Topics; it needs one for each", len(o.Weights), len(o.Topics))
-	case slices.Min(o.Weights) < 0 || slices.Max(o.Weights) > maxWeight:
-		return errs.New(ErrInvalid, "Weights go from %d to %d; each must be from 0 to %d", slices.Min(o.Weights), slices.Max(o.Weights), maxWeight)
-	case slices.Max(o.Weights) == 0:
-		return errs.New(ErrInvalid, "Weights are all 0; leave them out to read the Topics in the order stored")
-	}
-	o.Topics = slices.Clone(o.Topics)
-	if len(o.Topics) == 0 {
-		o.Topics = []string{o.Topic}
-	}
-	for i := range o.Topics {
-		topic := ns.Wrap(o.Topics[i])
-		o.Topics[i] = topic
-		switch {
-		case record.IsRetryTopic(topic):
-			return errs.New(ErrInvalid, "topic %q is reserved: a group gets its retries with its own topic", topic)
-		case slices.Contains(o.Topics[:i], topic):
-			return errs.New(ErrInvalid, "Topics has %q twice", topic)
-		case len(o.Topics) > 1 && topic == record.DeadPrefix+o.Group:
-			return errs.New(ErrInvalid, "Topics has the group's own dead letters, %q; those need a consumer to themselves", topic)
-		}
-		if err := validateTopic(topic); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// readsOwnDead reports whether the group reads its own dead letters, which cannot become dead letters again.
-func (o *ConsumerOptions) readsOwnDead() bool {
-	return slices.Contains(o.Topics, record.DeadPrefix+o.Group)
-}
 
 // Consumer is one member of a group. Members share the group's messages.
 type Consumer struct {
@@ -203,8 +30,8 @@ type Consumer struct {
 
 // NewConsumer joins a group, creating the group and its topics on first use. A
 // new group's position is on disk when it returns. It gives ErrInvalid if the
-// group has a live member with another filter or another Ordered. After an error
-// other than ErrFailed, no group or topic has been created or changed.
+// group has a live member with another filter, Ordered, KeyConcurrency or KeyRate. After an
+// error other than ErrFailed, no group or topic has been created or changed.
 func (b *Broker) NewConsumer(opts ConsumerOptions) (*Consumer, error) {
 	return newConsumer(b.conn, opts)
 }
@@ -232,11 +59,7 @@ func newConsumer(to *conn, opts ConsumerOptions) (*Consumer, error) {
 		opts.Hooks = slices.Insert(opts.Hooks, 0, observerHook(*observe, opts.Group))
 	}
 	life, cancel := context.WithCancel(context.Background())
-	leaser, err := to.join(delivery.MemberOptions{
-		Group: opts.Group, Topics: opts.Topics, Weights: opts.Weights, Filter: filter, Start: opts.Start.forEngine(), Ordered: opts.Ordered,
-		Broadcast: opts.Broadcast, KeepFilter: opts.KeepFilter, AckTimeout: opts.AckTimeout, MaxAttempts: opts.MaxAttempts, Backoff: opts.Backoff, Jitter: opts.Jitter,
-		MaxInFlight: opts.MaxInFlight, MaxInFlightBytes: opts.MaxInFlightBytes, Closed: cancel,
-	})
+	leaser, err := to.join(opts.forEngine(filter, cancel))
 	if err != nil {
 		return nil, err
 	}

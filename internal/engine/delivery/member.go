@@ -22,6 +22,8 @@ type MemberOptions struct {
 	Filter                         Filter
 	Start                          topics.Position
 	Ordered, Broadcast, KeepFilter bool
+	Rate, KeyRate                  float64
+	KeyConcurrency                 int
 	AckTimeout                     time.Duration
 	MaxAttempts                    int
 	Backoff                        []time.Duration
