@@ -36,8 +36,10 @@ var _ Conn = (*Broker)(nil)
 type conn struct {
 	appender engine.Appender
 	join     func(delivery.MemberOptions) (engine.Leaser, error)
-	// broker is nil unless the store is in this process, which Update, transactions and periodic messages need.
+	// broker is nil unless the store is in this process, which Update and periodic messages need.
 	broker *Broker
+	// transactor is nil if the store has no transactions.
+	transactor engine.Transactor
 
 	opts     Options
 	lacks    remote.Refusals[Message]
@@ -104,6 +106,7 @@ func (connector) Connect(store remote.Store, about remote.Options) (Conn, error)
 		return nil, err
 	}
 	c := newConn(store, store.Join, opts, guard.New(opts.Logger))
+	c.transactor, _ = store.(engine.Transactor)
 	c.lacks = remote.RefusalsOf[Message](about)
 	return &remoteConn{c, store, remote.RefusalsOf[ProducerOptions](about), remote.RefusalsOf[ConsumerOptions](about)}, nil
 }

@@ -199,7 +199,7 @@ func Open(path string, opts Options) (*Broker, error) {
 		return nil, err
 	}
 	b := &Broker{conn: newConn(e, e.Join, opts, g), engine: e}
-	b.broker = b
+	b.broker, b.transactor = b, e.Transactor()
 	b.serverPort, b.testPort = attach.NewPort(b.describe()), testhook.NewPort(controls{e.Controls(), b})
 	return b, nil
 }

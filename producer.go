@@ -151,8 +151,8 @@ func newProducer(c *conn, opts ProducerOptions) (*Producer, error) {
 		return nil, err
 	} else if c.opts.ReadOnly {
 		return nil, errs.ReadOnly
-	} else if err := c.needBroker("Check"); err != nil && opts.Check != nil {
-		return nil, err
+	} else if c.transactor == nil && opts.Check != nil {
+		return nil, c.needBroker("Check")
 	}
 	namespace := record.Namespace(opts.Namespace)
 	tracer, err := newTracer(c, opts.Trace, opts.TraceTopic, namespace.Strip(opts.Group))
@@ -166,7 +166,7 @@ func newProducer(c *conn, opts ProducerOptions) (*Producer, error) {
 	p.encoder = newEncoder(&p.opts, c.idPrefix)
 	p.life, p.cancel = context.WithCancel(c.life)
 	if opts.Check != nil {
-		go p.checkHalves(c.broker.engine.Halves().NewChecker(opts.Group, opts.CheckInterval, opts.MaxChecks))
+		go p.checkHalves(c.transactor.NewChecker(opts.Group, opts.CheckInterval, opts.MaxChecks))
 	}
 	return p, nil
 }

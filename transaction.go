@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"github.com/mq/mq/internal/engine"
-	"github.com/mq/mq/internal/engine/timers"
 	"github.com/mq/mq/internal/errs"
 	"github.com/mq/mq/internal/record"
 )
@@ -34,14 +33,13 @@ func (p *Producer) SendInTransaction(ctx context.Context, m Message, local TxFun
 	if p.opts.Group == "" || local == nil {
 		return SendResult{}, errs.New(ErrInvalid, "SendInTransaction needs a producer Group and a local function")
 	}
-	if err := p.conn.needBroker("SendInTransaction"); err != nil {
+	halves := p.conn.transactor
+	if halves == nil {
+		return SendResult{}, p.conn.needBroker("SendInTransaction")
+	} else if err := halves.BeginTransaction(); err != nil {
 		return SendResult{}, err
 	}
-	halves, groups := p.conn.broker.engine.Halves(), p.conn.broker.engine.Groups()
-	if err := groups.BeginTransaction(); err != nil {
-		return SendResult{}, err
-	}
-	defer groups.EndTransaction()
+	defer halves.EndTransaction()
 	s := &sending{producer: p}
 	err := p.add(ctx, s, &m, sendMode{half: true, waits: true, born: p.conn.appender.Now()})
 	if err == nil {
@@ -54,13 +52,13 @@ func (p *Producer) SendInTransaction(ctx context.Context, m Message, local TxFun
 	if half.Result.Duplicate {
 		return s.succeed(), nil
 	}
-	defer halves.Release(half.Result.LogOffset)
+	defer halves.ReleaseHalf(half)
 	result := s.succeed()
 
 	var delivered *engine.Draft
 	deliver, err := p.ask(ctx, local, half.Stored, 0)
 	if err == nil {
-		delivered, err = halves.Resolve(context.WithoutCancel(ctx), result.CommitLogOffset, deliver)
+		delivered, err = halves.ResolveHalf(context.WithoutCancel(ctx), half, deliver)
 	}
 	if err != nil {
 		return result, fmt.Errorf("mq: half message %s stays open for Check: %w", result.ID, err)
@@ -98,7 +96,7 @@ const (
 )
 
 // checkHalves runs Check on the group's halves as they fall due, until the producer closes.
-func (p *Producer) checkHalves(checker *timers.Checker) {
+func (p *Producer) checkHalves(checker engine.Checker) {
 	defer checker.Close()
 	for {
 		half, err := checker.Next(p.life)
@@ -133,7 +131,7 @@ func awaitOutcome(ctx context.Context, outcome <-chan error, patience time.Durat
 }
 
 // check asks Check about one half, stores the answer, and reports how storing it went.
-func (p *Producer) check(checker *timers.Checker, half timers.DueHalf, outcome chan<- error) {
+func (p *Producer) check(checker engine.Checker, half engine.DueHalf, outcome chan<- error) {
 	var deliver bool
 	p.conn.guard.Run("Check", func() (err error) {
 		if half.Record != nil { // Resolving a damaged half sets it aside.
@@ -143,11 +141,10 @@ func (p *Producer) check(checker *timers.Checker, half timers.DueHalf, outcome c
 		}
 		return err
 	}, func(unknown error, _ bool) {
-		halves := p.conn.broker.engine.Halves()
 		var err error
 		switch {
 		case unknown == nil:
-			_, err = halves.Resolve(context.Background(), half.Offset, deliver)
+			_, err = checker.Resolve(context.Background(), half.Offset, deliver)
 		case p.life.Err() == nil: // A check that Close cut short does not count.
 			err = checker.CountUnknown(context.Background(), half.Offset)
 			if p.opts.MaxChecks == 0 { // With MaxChecks, the half ends up in a topic, and needs no warning.
@@ -155,7 +152,7 @@ func (p *Producer) check(checker *timers.Checker, half timers.DueHalf, outcome c
 					slog.String("group", p.opts.Group), slog.Int64("offset", half.Offset), slog.Any("error", unknown))
 			}
 		}
-		halves.Release(half.Offset)
+		checker.Release(half.Offset)
 		outcome <- err
 	})
 }

@@ -40,6 +40,7 @@ const (
 	PropReplyTime  = "PUSH_REPLY_TIME"
 	PropExpireAt   = "__MQ_EXPIRE_AT"
 	PropUniqueKey  = "__MQ_UNIQUE_KEY"
+	PropDueAt      = "__MQ_DUE_AT" // The bridge keeps a delay's end here, since a cluster may deliver early.
 )
 
 // IsSystemProperty reports whether a name is kept from users.
@@ -48,7 +49,7 @@ func IsSystemProperty(name string) bool {
 	case PropID, PropTag, PropKeys, PropOrderKey, PropNamespace, PropRealTopic, PropRealQueue,
 		PropDelayLevel, PropDeliverAt, PropDelaySec, PropDelayMs, PropHalf, PropProducer,
 		PropOrigin, PropOriginID, PropLastError, PropWait, PropCluster, PropRegion, PropTraceOn,
-		PropReplyTo, PropReplyTime, PropExpireAt, PropUniqueKey, "MIN_OFFSET", "MAX_OFFSET", "RECONSUME_TIME", "MAX_RECONSUME_TIMES",
+		PropReplyTo, PropReplyTime, PropExpireAt, PropUniqueKey, PropDueAt, "MIN_OFFSET", "MAX_OFFSET", "RECONSUME_TIME", "MAX_RECONSUME_TIMES",
 		"CONSUME_START_TIME", "BUYER_ID", "TRANSFER_FLAG", "CORRECTION_FLAG", "MQ2_FLAG",
 		"CORRELATION_ID", "TTL", "ARRIVE_TIME", "MSG_TYPE", "INNER_MULTI_QUEUE_OFFSET":
 		return true

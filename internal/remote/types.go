@@ -18,6 +18,13 @@ type (
 	Due     = engine.Due
 )
 
+// The types of transactions, which a Store has if it is also a Transactor.
+type (
+	Transactor = engine.Transactor
+	Checker    = engine.Checker
+	DueHalf    = engine.DueHalf
+)
+
 // The types of receiving.
 type (
 	MemberOptions = delivery.MemberOptions

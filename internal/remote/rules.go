@@ -1,0 +1,31 @@
+package remote
+
+import "github.com/mq/mq/internal/engine/group"
+
+// The rules for leases, retries and keys, for a Store whose server has none of its own.
+type (
+	State      = group.State
+	StateLease = group.Lease
+	Policy     = group.Member
+	Row        = group.Row
+	Keys       = group.Keys
+	Reason     = group.Reason
+)
+
+// What those rules say of a message.
+const (
+	Done    = group.Done
+	Waiting = group.Waiting
+	GivenUp = group.GivenUp
+
+	Skipped   = group.Skipped
+	OrderLine = group.OrderLine
+	Never     = group.Never
+)
+
+// NewState returns a State that lives in memory, and counts nothing.
+func NewState() *State { return group.New(nil, noLedger{}, new(group.Gate)) }
+
+type noLedger struct{}
+
+func (noLedger) Ended(int64, int, Reason) {}
