@@ -165,6 +165,7 @@ func (b *Broker) describe() attach.Broker {
 		CountSeek: func(group, topic string, to attach.Position) (replayed, skipped int64, err error) {
 			return b.engine.Groups().CountSeek(group, topic, engine.Position{Latest: to.Latest, Timed: to.Timed, Time: to.Time})
 		},
+		RetryAt: b.engine.Groups().RetryAt,
 	}
 	if b.opts.MaxBytes < math.MaxInt64 {
 		about.MaxBytes = b.opts.MaxBytes

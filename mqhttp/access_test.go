@@ -32,8 +32,8 @@ func documentedRoutes(t *testing.T) (reads, changes []string) {
 			}
 		}
 	}
-	require.Len(t, reads, 15)
-	require.Len(t, changes, 17)
+	require.Len(t, reads, 17)
+	require.Len(t, changes, 18)
 	return reads, changes
 }
 

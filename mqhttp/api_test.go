@@ -354,7 +354,7 @@ func TestBadRequestsSayWhyAndChangeNothing(t *testing.T) {
 		{404, "POST groups/g/seek", `{"topic": "nope", "to": "latest"}`, `no group "g" on topic "nope"`},
 		{404, "POST groups/nope/discard", `{"refs": ["0"]}`, `no group "nope"`},
 		{405, "GET groups/g/pause", "", "takes POST, not GET"},
-		{400, "GET topics/t/messages?limt=3", "", `no parameter "limt"; this route takes after, cut, from, key, limit, order`},
+		{400, "GET topics/t/messages?limt=3", "", `no parameter "limt"; this route takes after, cut, error, from, key, limit, order`},
 		{400, "GET topics/t/messages?limit=0", "", "a whole number from 1"},
 		{400, "GET topics/t/messages?limit=1001", "", "at most 1000"},
 		{400, "GET topics/t/messages?limit=1&limit=2", "", "more than once"},

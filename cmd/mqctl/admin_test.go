@@ -171,7 +171,7 @@ func TestDeadLetters(t *testing.T) {
 		}
 		require.NoError(t, b.Flush(t.Context()))
 	})
-	assert.Regexp(t, ` t +1  card declined  a\n`, succeed(t, "dlq", "list", path, "g"))
+	assert.Regexp(t, ` t +- +1  card declined  a\n`, succeed(t, "dlq", "list", path, "g"))
 	letters := decodeLines[message](t, succeed(t, "dlq", "list", path, "g", "--json"))
 	require.Len(t, letters, 3)
 

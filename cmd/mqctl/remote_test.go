@@ -80,7 +80,7 @@ func TestCommandsDoTheSameByEachWayIn(t *testing.T) {
 				status  int
 				output  string // It is a pattern for all of standard output, and then standard error.
 			}{
-				{"pending list FILE g", 0, `ID +TOPIC +STATE +ATTEMPTS +DUE +ERROR +BODY\n(\w+  t +retrying +1  [-\d]+ [:\d]+  card declined  [ab]\n){2}`},
+				{"pending list FILE g", 0, `ID +TOPIC +KEYS +STATE +ATTEMPTS +DUE +ERROR +BODY\n(\w+  t +- +retrying +1  [-\d]+ [:\d]+  card declined  [ab]\n){2}`},
 				{"pending retry FILE g ID-A nope", 1, `1 message retried\nmqctl: .*"nope".*\n`},
 				{"pending abandon FILE g ID-B --json", 0, `\{"abandoned":1\}\n`},
 				{"group pause FILE g", 0, `paused group g\n`},

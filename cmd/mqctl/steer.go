@@ -53,31 +53,6 @@ func moveCommand(a *app) *cobra.Command {
 	}
 }
 
-func pendingCommand(a *app) *cobra.Command {
-	list := &browser{app: a, route: api.ListPending, columns: []column[message]{
-		idColumn, topicColumn, text("STATE", func(m message) string { return m.State }), attemptsColumn, dueColumn, errorColumn, bodyColumn,
-	}}
-	return family("pending", "List, retry and abandon what a group has begun and not finished",
-		list.command(&cobra.Command{
-			Use:     "list FILE GROUP",
-			Short:   "Print what is in flight, awaits a retry or waits behind its order key",
-			Example: "  mqctl pending list orders.db billing",
-		}),
-		&cobra.Command{
-			Use:     "retry FILE GROUP ID [ID...]",
-			Short:   "End the wait of messages that await a retry",
-			Example: "  mqctl pending retry orders.db billing 5D1F0C7A93E2B4680000000000000163",
-			RunE:    a.onEach(api.Retry, "retried"),
-		},
-		&cobra.Command{
-			Use:     "abandon FILE GROUP ID [ID...]",
-			Short:   "Make pending messages dead letters now",
-			Example: "  mqctl pending abandon orders.db billing 5D1F0C7A93E2B4680000000000000163",
-			RunE:    a.onEach(api.Abandon, "abandoned"),
-		},
-	)
-}
-
 // onEach is the work of a command whose arguments are the store, a topic or a
 // group, and ids. It goes on past an id that is refused.
 func (a *app) onEach(route api.Route[api.Chosen, api.None], done string) func(*cobra.Command, []string) error {

@@ -5,34 +5,56 @@ import (
 	"errors"
 	"fmt"
 	"iter"
+	"math"
 
 	"github.com/mq/mq"
 	"github.com/mq/mq/internal/record"
 )
 
+const lettersHaveNoState = "state is for pending messages, not for dead letters"
+
 func deadLetters(ctx context.Context, b *mq.Broker, in Listing, after *ref) iter.Seq2[Message, error] {
 	letters := b.DeadLettersFrom
 	switch {
-	case in.Key != "":
-		return refuse("dead letters cannot be listed by key here; ask for the messages of the topic %s", record.DeadPrefix+in.Name)
+	case in.State != "":
+		return refuse(lettersHaveNoState)
 	case in.Order == Newest:
 		letters = b.DeadLettersBefore
 	case in.Order != "" && in.Order != Oldest:
 		return refuse("order is oldest or newest, not %.30q", in.Order)
 	}
-	return messagesOf(letters(ctx, in.Name, in.start(after)), func(letter mq.DeadLetter) Message {
+	return messagesOf(in.Filter().letters(letters(ctx, in.Name, in.start(after))), func(letter mq.DeadLetter) Message {
 		m := listed(letter.Record)
 		m.Attempts, m.LastError = letter.Attempts, letter.LastError
 		return m
 	})
 }
 
-// Letters picks dead letters in one of three ways.
+// Letters picks dead letters by Refs, by IDs, or as All that its Filter matches. With a Filter, All may be left out.
 type Letters struct {
 	OneGroup
 	Refs bounded[string] `json:"refs,omitempty"`
 	IDs  bounded[string] `json:"ids,omitempty"`
 	All  bool            `json:"all,omitempty"`
+	Filter
+	// Through is that of [Errors]. It leaves out the letters that have come since those were counted.
+	Through string `json:"through,omitempty"`
+}
+
+// pick returns the test of whether a letter is among All.
+func (in Letters) pick() (func(mq.DeadLetter) bool, error) {
+	last, ok := parseRef(in.Through)
+	switch {
+	case in.Through == "" && in.Filter == Filter{}:
+		return nil, nil // This spares the broker decoding them.
+	case in.Through == "":
+		last.offset = math.MaxInt64
+	case !ok || last.due != 0:
+		return nil, invalid("through is %.30q, which is not the ref of a dead letter", in.Through)
+	}
+	return func(letter mq.DeadLetter) bool {
+		return letter.CommitLogOffset <= last.offset && in.matches(&letter.Record, letter.LastError)
+	}, nil
 }
 
 // Removed says how many dead letters were taken out, and which refs or ids named none.
@@ -53,24 +75,30 @@ func (s *Service) removeLetters(ctx context.Context, in Letters,
 	removeAll func(context.Context, string, func(mq.DeadLetter) bool) (int, error),
 	removeAt func(context.Context, string, ...int64) (int, error),
 ) (result Removed, err error) {
+	pick, err := in.pick()
+	if err != nil {
+		return result, err
+	}
 	var offsets []int64
+	all := in.All || in.Filter != Filter{}
 	switch byRef, byID := len(in.Refs) > 0, len(in.IDs) > 0; {
-	case byRef && byID, in.All == (byRef || byID):
-		return result, invalid(`give one of "refs", "ids" and "all"`)
-	case in.All:
+	case byRef && byID, all == (byRef || byID):
+		return result, invalid(`give one of "refs", "ids" and "all", or a filter: "error", "pattern" or "key"`)
+	case in.Through != "" && !all:
+		return result, invalid(`"through" is for "all" and filters`)
+	case all:
 		result.Missing = []string{}
-		result.Count, err = removeAll(ctx, in.Group, nil)
+		result.Count, err = removeAll(ctx, in.Group, pick)
 	case byRef:
 		offsets, result.Missing, err = findLetters(in.Refs, func(ref string) ([]int64, error) { return s.letterAt(in.Group, ref) })
 	default:
 		offsets, result.Missing, err = findLetters(in.IDs, func(id string) ([]int64, error) { return s.lettersWithID(ctx, in.Group, id) })
 	}
-	if err == nil && !in.All {
+	if err == nil && !all {
 		result.Count, err = removeAt(ctx, in.Group, offsets...)
 	}
 	if err != nil && result.Count > 0 {
-		partly := errorOf(fmt.Errorf("%w (%d of the dead letters were done)", err, result.Count))
-		partly.Count, err = result.Count, partly
+		err = partly(result.Count, fmt.Errorf("%w (%d of the dead letters were done)", err, result.Count))
 	}
 	return result, err
 }

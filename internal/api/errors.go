@@ -60,7 +60,7 @@ type Error struct {
 	Code    string `json:"code"`
 	// Index is the place in the request of the item that was refused.
 	Index *int `json:"index,omitempty"`
-	// Count is how many dead letters a request has taken out in spite of the error.
+	// Count is how many messages a request has acted on in spite of the error.
 	Count int `json:"count,omitempty"`
 }
 
@@ -92,6 +92,13 @@ func errorOf(err error) *Error {
 func errorAt(index int, err error) error {
 	e := errorOf(err)
 	e.Index = &index
+	return e
+}
+
+// partly says that a request has acted on some messages before it failed.
+func partly(count int, err error) error {
+	e := errorOf(err)
+	e.Count = count
 	return e
 }
 

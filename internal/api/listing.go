@@ -24,7 +24,7 @@ type Listing struct {
 	Cut   int               `query:"cut" json:"-"`
 	Order string            `query:"order" json:"-"`
 	From  timetext.Position `query:"from" json:"-"`
-	Key   string            `query:"key" json:"-"`
+	Query
 }
 
 // These are the orders of a Listing.
@@ -213,6 +213,8 @@ func topicMessages(ctx context.Context, b *mq.Broker, in Listing, after *ref) it
 	switch {
 	case in.Order != "" && in.Order != Oldest && in.Order != Newest:
 		return refuse("order is oldest or newest, not %.30q", in.Order)
+	case in.isForGroups():
+		return refuse("error, pattern and state are for a group's pending messages and dead letters")
 	case in.Key != "" && in.Order == Newest:
 		return refuse("the messages with a key are listed oldest first")
 	case in.Key != "":

@@ -11,14 +11,9 @@ import (
 	"github.com/mq/mq/internal/timetext"
 )
 
-// hasOneOrder reports whether a Listing suits a list that has no order, from or key.
-func (in Listing) hasOneOrder() bool {
-	return in.Order == "" && in.Key == "" && in.From == timetext.Position{}
-}
-
 func scheduledMessages(ctx context.Context, b *mq.Broker, in Listing, after *ref) iter.Seq2[Message, error] {
-	if !in.hasOneOrder() {
-		return refuse("scheduled messages are listed soonest first, with no order, from or key")
+	if in.Order != "" || in.From != (timetext.Position{}) || in.Query != (Query{}) {
+		return refuse("scheduled messages are listed soonest first, with no order, from, key or other filter")
 	}
 	list := b.Scheduled(ctx, in.Name)
 	if after != nil {
@@ -27,21 +22,6 @@ func scheduledMessages(ctx context.Context, b *mq.Broker, in Listing, after *ref
 	return messagesOf(list, func(s mq.Scheduled) Message {
 		m := MessageOf(s.Record)
 		m.Due, m.Ref = stampOf(s.Due), ref{s.CommitLogOffset, s.Due.UnixMilli()}.String()
-		return m
-	})
-}
-
-func pendingMessages(ctx context.Context, b *mq.Broker, in Listing, after *ref) iter.Seq2[Message, error] {
-	if !in.hasOneOrder() {
-		return refuse("pending messages are listed oldest first, with no order, from or key")
-	}
-	list := b.Pending(ctx, in.Name)
-	if after != nil {
-		list = b.PendingAfter(ctx, in.Name, after.offset)
-	}
-	return messagesOf(list, func(p mq.Pending) Message {
-		m := listed(p.Record)
-		m.State, m.Attempts, m.LastError, m.Due = string(p.State), p.Attempts, p.LastError, stampOrNone(p.Due)
 		return m
 	})
 }

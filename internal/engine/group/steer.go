@@ -28,11 +28,16 @@ func (s *State) RetryNow(offset int64, now time.Time) error {
 		return err
 	}
 	m, err := s.load(offset)
-	if err == nil {
-		m.DueSince = min(m.DueSince, now.UnixMilli())
-		s.bringBack(m)
+	if err != nil {
+		return err
 	}
-	return err
+	m.DueSince = min(m.DueSince, now.UnixMilli())
+	if s.returning.Len() < returningPage {
+		s.bringBack(m)
+	} else { // It is due, and can leave memory until its turn.
+		s.moveUntil(m, Waiting, min(m.Due, now.UnixMilli()))
+	}
+	return nil
 }
 
 // GiveUp sends an unfinished message on its way to the dead letters, and ends any
