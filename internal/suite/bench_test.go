@@ -184,7 +184,9 @@ func BenchmarkConsume(b *testing.B) {
 			m := benchMessage()
 			for n := range b.N {
 				m.Keys, m.OrderKey = []string{strconv.Itoa(n)}, strconv.Itoa(n%1000)
-				require.NoError(b, r.p.SendOneway(context.Background(), m))
+				if err := r.p.SendOneway(context.Background(), m); err != nil {
+					b.Fatal(err)
+				}
 			}
 			require.NoError(b, r.Flush(context.Background()))
 			c := r.consumer(opts)
