@@ -9,6 +9,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/mq/mq/internal/engine/delivery"
 	"github.com/mq/mq/internal/errs"
 )
 
@@ -75,8 +76,8 @@ type workers struct {
 
 	fetchCtx, handlerCtx context.Context
 	stop                 context.CancelCauseFunc
-	turn                 chan struct{} // a lock: one worker at a time waits for messages, so that a new one does not wake all
-	group                sync.WaitGroup
+	turn                 chan struct{}  // a lock: one worker at a time waits for messages, so that a new one does not wake all
+	places               sync.WaitGroup // A worker that user code has ended or has hung passes its place on.
 }
 
 // work runs the workers until ctx ends or the consumer fails.
@@ -92,31 +93,43 @@ func (w *workers) work(ctx context.Context) error {
 
 	// Workers are counted before they can get a lease, so that Shutdown cannot miss a handler.
 	c.leaser.AddHandlers(c.opts.Concurrency)
+	w.places.Add(c.opts.Concurrency)
 	for range c.opts.Concurrency {
-		w.group.Go(w.run)
+		go w.run()
 	}
-	w.group.Wait()
+	w.places.Wait()
 	if err := context.Cause(w.fetchCtx); ctx.Err() == nil || !errors.Is(err, context.Cause(ctx)) {
 		return err
 	}
 	return nil
 }
 
+// worker is one of those goroutines.
+type worker struct {
+	*workers
+	scope    handlerScope
+	batch    []*Delivery
+	watchdog *time.Timer // It runs while a handler with a Timeout does.
+	replaced bool        // Its handler has run too far past Timeout, and another worker has its place.
+}
+
 func (w *workers) run() {
-	var batch []*Delivery
+	me := &worker{workers: w, scope: newHandlerScope(w.handlerCtx)}
 	var err error
-	scope := newHandlerScope(w.handlerCtx)
 	defer func() {
-		if err == nil { // User code has called runtime.Goexit, so another goroutine takes this one's place.
-			w.group.Go(w.run)
-			return
+		switch {
+		case me.replaced:
+			me.scope.cancel(nil)
+		case err == nil: // User code has called runtime.Goexit.
+			go w.run()
+		default:
+			w.stop(err)
+			w.consumer.leaser.AddHandlers(-1)
+			w.places.Done()
 		}
-		w.stop(err)
-		w.consumer.leaser.AddHandlers(-1)
 	}()
-	for err == nil {
-		batch, err = w.handleNext(batch[:0], &scope)
-		clear(batch)
+	for err == nil && !me.replaced {
+		err = me.handleNext()
 	}
 }
 
@@ -149,75 +162,85 @@ func (c *handlerCall) interrupt(cause error) {
 // isCancelled reports whether the broker has told the handler to stop. c may be nil.
 func (c *handlerCall) isCancelled() bool { return c != nil && c.ctx.Err() != nil }
 
-// handleNext gathers a batch into an empty slice, and runs the handler on the deliveries that are still leased.
-func (w *workers) handleNext(empty []*Delivery, scope *handlerScope) ([]*Delivery, error) {
-	batch, err := w.gatherInTurn(empty)
+// handleNext gathers a batch, and runs the handler on the deliveries that are still leased.
+func (w *worker) handleNext() error {
+	clear(w.batch)
+	batch, err := w.gatherInTurn(w.batch[:0])
 	if err != nil {
-		return nil, err
+		return err
 	}
-	if scope.ctx.Err() != nil {
-		*scope = newHandlerScope(w.handlerCtx)
+	if w.scope.ctx.Err() != nil {
+		w.scope = newHandlerScope(w.handlerCtx)
 	}
-	call := &handlerCall{handlerScope: *scope}
+	call := &handlerCall{handlerScope: w.scope}
 	defer call.returned.Store(true)
-	batch, err = w.consumer.handOut(w.fetchCtx, batch, call)
+	w.batch, err = w.consumer.handOut(w.fetchCtx, batch, call)
 	switch {
-	case len(batch) == 0:
+	case len(w.batch) == 0:
 	case w.consumer.opts.Timeout == 0:
-		w.handle(call.ctx, batch)
+		w.handle(call.ctx)
 	default:
-		w.handleWithTimeout(call.ctx, slices.Clone(batch))
+		w.handleWithTimeout(call.ctx)
 	}
-	return batch, err
+	return err
 }
 
 func (w *workers) gatherInTurn(empty []*Delivery) ([]*Delivery, error) {
+	if w.batchSize == 1 { // Passing the turn would cost a switch of goroutines for each message of a backlog.
+		if d, _, _ := w.consumer.next(w.fetchCtx, delivery.Take{NoTimeout: true, ForBatch: true}); d != nil { // An error will come again.
+			return append(empty, d), nil
+		}
+	}
 	w.turn <- struct{}{}
 	defer func() { <-w.turn }()
 	return w.consumer.gather(w.fetchCtx, empty, w.batchSize)
 }
 
 // runHandler runs the Before hooks and the handler.
-func (w *workers) runHandler(ctx context.Context, batch []*Delivery) error {
-	for _, d := range batch {
+func (w *worker) runHandler(ctx context.Context) error {
+	for _, d := range w.batch {
 		d.begin(ctx)
 	}
-	return w.handler(ctx, batch)
+	return w.handler(ctx, w.batch)
 }
 
-func (w *workers) handle(ctx context.Context, batch []*Delivery) {
-	w.consumer.conn.guard.Run("handler", func() error { return w.runHandler(ctx, batch) }, func(err error, _ bool) {
-		answerAll(batch, verdict{err: err})
+func (w *worker) handle(ctx context.Context) {
+	w.consumer.conn.guard.Run("handler", func() error { return w.runHandler(ctx) }, func(err error, _ bool) {
+		answerAll(w.batch, verdict{err: err})
 	})
 }
 
-// handleWithTimeout runs the handler on another goroutine, so that the worker can go on if it never returns.
-func (w *workers) handleWithTimeout(ctx context.Context, batch []*Delivery) {
+func (w *worker) handleWithTimeout(ctx context.Context) {
 	const shortestGrace, longestGrace = 100 * time.Millisecond, time.Second
 	timeout := w.consumer.opts.Timeout
-	timedOut := func() error {
-		return fmt.Errorf("the handler ran past its Timeout of %v: %w", timeout, context.DeadlineExceeded)
-	}
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	grace := min(max(timeout, shortestGrace), longestGrace)
-	limit := time.NewTimer(max(timeout+grace, timeout)) // The sum may overflow.
-	defer limit.Stop()
-	result := make(chan verdict, 1)
-	go w.consumer.conn.guard.Run("handler", func() error { return w.runHandler(ctx, batch) }, func(err error, _ bool) {
-		v := verdict{err: err}
-		if errors.Is(ctx.Err(), context.DeadlineExceeded) {
-			v.timedOut = timedOut()
-		}
-		result <- v
-	})
-	select {
-	case v := <-result:
-		answerAll(batch, v)
-	case <-limit.C:
-		<-ctx.Done() // The handler must see the deadline, and not the deferred cancel.
-		answerAll(batch, verdict{timedOut: timedOut()})
+	limit := max(timeout+min(max(timeout, shortestGrace), longestGrace), timeout) // The sum may overflow.
+	if w.watchdog == nil {
+		w.watchdog = time.AfterFunc(limit, w.replace)
+	} else {
+		w.watchdog.Reset(limit)
 	}
+	w.consumer.conn.guard.Run("handler", func() error { return w.runHandler(ctx) }, func(err error, _ bool) {
+		w.replaced = !w.watchdog.Stop()
+		switch {
+		case w.replaced:
+		case errors.Is(ctx.Err(), context.DeadlineExceeded):
+			answerAll(w.batch, w.timedOut(err))
+		default:
+			answerAll(w.batch, verdict{err: err})
+		}
+	})
+}
+
+// replace answers for a handler that has not returned in time, and starts another worker.
+func (w *worker) replace() {
+	defer func() { go w.run() }()
+	answerAll(w.batch, w.timedOut(nil))
+}
+
+func (w *worker) timedOut(result error) verdict {
+	return verdict{err: result, timedOut: fmt.Errorf("the handler ran past its Timeout of %v: %w", w.consumer.opts.Timeout, context.DeadlineExceeded)}
 }
 
 // answerAll gives a handler's result to the deliveries that it has not answered itself.
