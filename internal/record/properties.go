@@ -67,6 +67,13 @@ func indexByte[T Text](text T, c byte) int {
 	return bytes.IndexByte([]byte(text), c)
 }
 
+func contains[T Text](text T, part string) bool {
+	if s, ok := any(text).(string); ok {
+		return strings.Contains(s, part)
+	}
+	return bytes.Contains([]byte(text), []byte(part))
+}
+
 // Pairs yields a block's names and values. Like RocketMQ, it skips a pair that
 // lacks either, and does not need the last separator.
 func Pairs[T Text](block T) iter.Seq2[T, T] {
@@ -88,6 +95,9 @@ func Pairs[T Text](block T) iter.Seq2[T, T] {
 
 // Property returns the last value that a block has under a name, or an empty one.
 func Property[T Text](block T, name string) (value T) {
+	if !contains(block, name) { // Every delivery looks for properties that most messages lack.
+		return value
+	}
 	for n, v := range Pairs(block) {
 		if string(n) == name {
 			value = v

@@ -190,14 +190,26 @@ func AppendHost(dst []byte, host netip.AddrPort) []byte {
 
 // Parts returns the fields of variable length.
 func (r Record) Parts() (body, topic, properties []byte) {
-	body, rest := cutField(r[bodyAt+r.hostsExtra():], 4)
-	topic, rest = cutField(rest, r.topicWidth())
-	return body, topic, rest[2:]
+	body, at := r.body()
+	size := int(r[at])
+	if r.IsV2() {
+		at++
+		size = size<<8 | int(r[at])
+	}
+	end := at + 1 + size
+	return body, r[at+1 : end : end], r[end+2:]
+}
+
+// body also returns where the body ends.
+func (r Record) body() (body []byte, end int) {
+	start := bodyAt + r.hostsExtra() + 4
+	end = start + int(be.Uint32(r[start-4:]))
+	return r[start:end:end], end
 }
 
 // Body returns the body as it is stored.
 func (r Record) Body() []byte {
-	body, _, _ := r.Parts()
+	body, _ := r.body()
 	return body
 }
 
