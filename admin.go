@@ -109,6 +109,8 @@ type Pending struct {
 	LastError string
 	// Due is the time of the next attempt, and is zero unless State is PendingRetrying.
 	Due time.Time
+	// DeliveredAt is when the attempt began, and is zero unless State is PendingInFlight.
+	DeliveredAt time.Time
 }
 
 // Pending yields what a group has begun and not finished, from all its topics, in log
@@ -123,7 +125,7 @@ func (b *Broker) PendingAfter(ctx context.Context, group string, logOffset int64
 		for begun, err := range b.engine.Groups().Pending(ctx, group, logOffset) {
 			var p Pending
 			if err == nil {
-				p = Pending{State: stateOf(begun), Attempts: begun.Attempts, LastError: begun.LastError, Due: begun.Due}
+				p = Pending{State: stateOf(begun), Attempts: begun.Attempts, LastError: begun.LastError, Due: begun.Due, DeliveredAt: begun.DeliveredAt}
 				p.Record = rawOf(begun.Record).decodeOrKeepBody()
 				p.Topic = begun.Topic
 			}

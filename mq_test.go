@@ -20,7 +20,7 @@ import (
 const module = "github.com/mq/mq"
 
 // parts are the packages under internal/engine. Each may import those before it, and the engine all of them.
-var parts = []string{"group", "space", "store", "commit", "topics", "delivery", "timers", "reclaim", "repair"}
+var parts = []string{"group", "space", "health", "store", "commit", "topics", "delivery", "timers", "reclaim", "repair"}
 
 // leaves lists the packages that know no engine, each with what it may use of this module.
 var leaves = map[string][]string{

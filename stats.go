@@ -8,6 +8,9 @@ import (
 
 // Stats describes a store at one moment. Durations marshal as nanoseconds.
 type Stats struct {
+	// Concerns is all that needs attention, with what is going wrong now before what has gone wrong.
+	// It is empty while the store is healthy. mqctl, mqotel and the page show this list.
+	Concerns []Concern `json:"concerns,omitempty"`
 	// FileBytes is the size of the file.
 	FileBytes int64 `json:"fileBytes"`
 	// UsedBytes counts against MaxBytes, together with Room.Reserved. The rest of the
@@ -31,6 +34,74 @@ type Stats struct {
 	// Groups are sorted by group, and then by topic.
 	Groups []GroupStats `json:"groups"`
 }
+
+// Concern is something that needs attention. A group has at most one of each kind.
+type Concern struct {
+	Kind ConcernKind `json:"kind"`
+	// Urgent says that messages are being refused or dropped, or that a group's consumers get nothing done.
+	Urgent bool `json:"urgent,omitzero"`
+	// Group and Topic say where to look, if anywhere. Of several topics, this is the one that has had the concern longest.
+	Group string `json:"group,omitzero"`
+	Topic string `json:"topic,omitzero"`
+	// Count is the number that the kind names, or else the group's backlog in the topics concerned.
+	Count int64 `json:"count,omitzero"`
+	// Since is when it began, if that is known.
+	Since time.Time `json:"since,omitzero"`
+	// NextTry is when an outage is next probed. It is zero while a probe is in flight.
+	NextTry time.Time `json:"nextTry,omitzero"`
+	// Error is the text of the latest error, if the concern comes of one.
+	Error string `json:"error,omitzero"`
+	// Summary says what is wrong, and Advice what to do. They are for people, and their wording may change.
+	Summary string `json:"summary"`
+	Advice  string `json:"advice"`
+}
+
+// ConcernKind says what a [Concern] is about.
+type ConcernKind string
+
+// The kinds of concern, in the order of Stats.Concerns. The first six are urgent.
+//
+// A broker that is open read-only has no consumers, so it reports only what the file says, as of its last commit.
+const (
+	// ConcernFailed is a store that cannot be written until it is reopened.
+	ConcernFailed ConcernKind = "failed"
+	// ConcernRefusing counts the sends and Updates that got ErrFull. It ends a minute
+	// after the last, or once a quarter of what filled the store has gone.
+	ConcernRefusing ConcernKind = "refusing"
+	// ConcernDropping counts the messages that a topic loses to DropOldest, or its groups to MaxAge. It ends a minute after the last.
+	ConcernDropping ConcernKind = "dropping"
+	// ConcernOutage is a consumer that has work and waits out an [Outage].
+	ConcernOutage ConcernKind = "outage"
+	// ConcernStalled is a group with consumers and work that has acked, snoozed and saved
+	// nothing for 30 seconds, nor for twice as long as its deliveries have lately taken.
+	ConcernStalled ConcernKind = "stalled"
+	// ConcernFailing counts a group's attempts that have failed since its last ack, from
+	// the tenth on. It lasts while the group has retries, and for a minute after the last failure.
+	ConcernFailing ConcernKind = "failing"
+	// ConcernKeyOutage counts the order keys that wait out an [Outage] while others go on.
+	ConcernKeyOutage ConcernKind = "key-outage"
+	// ConcernUnattended is a group that has had work due and no consumer for 10 seconds.
+	// A reader that uses Log.Commit, as RocketMQ's clients do, counts as a consumer for two minutes after each call.
+	ConcernUnattended ConcernKind = "unattended"
+	// ConcernPaused is a paused group.
+	ConcernPaused ConcernKind = "paused"
+	// ConcernStuck is a delivery that has been in flight and saved nothing for five minutes, while others go on.
+	ConcernStuck ConcernKind = "stuck"
+	// ConcernBehind is a group for which a message has waited over a minute, other than for a rate that it has asked for.
+	ConcernBehind ConcernKind = "behind"
+	// ConcernNearlyFull is a store with under a tenth of MaxBytes left, counting history as free.
+	ConcernNearlyFull ConcernKind = "nearly-full"
+	// ConcernHalves counts the open transactions, once one has been open for five minutes.
+	ConcernHalves ConcernKind = "halves"
+	// ConcernAway is a group that has work due, and has had no consumer for two days.
+	ConcernAway ConcernKind = "away"
+	// ConcernDead counts a group's dead letters.
+	ConcernDead ConcernKind = "dead"
+	// ConcernDamaged counts Stats.Damaged.
+	ConcernDamaged ConcernKind = "damaged"
+	// ConcernLost counts Stats.OnewayLost.
+	ConcernLost ConcernKind = "lost"
+)
 
 // RoomStats says where a store's room went, in stored bytes. The sizes before
 // Reserved add up to Stats.UsedBytes. A message that is in flight or waits for a
@@ -100,6 +171,10 @@ type GroupStats struct {
 	Expired int64 `json:"expired,omitzero"`
 	// Paused says that the group gets no deliveries until Resume.
 	Paused bool `json:"paused,omitzero"`
+	// Failed counts the deliveries that have ended in an error or a timeout, each attempt apart. It only grows.
+	Failed int64 `json:"failed,omitzero"`
+	// Committed counts the messages that a reader has passed with Log.Commit, from its first offset in each queue on. It only grows.
+	Committed int64 `json:"committed,omitzero"`
 	// Ended counts the messages that have ended for the group, by reason.
 	Ended EndStats `json:"ended,omitzero"`
 }
@@ -129,24 +204,31 @@ type EndStats struct {
 	Damaged int64 `json:"damaged"`
 }
 
-// Stats returns the store's counts. Its cost follows the number of topics and
+// Stats returns the store's counts and concerns. Its cost follows the number of topics and
 // groups and not their backlogs, so it can be polled.
 func (b *Broker) Stats(ctx context.Context) (Stats, error) {
 	if err := ctx.Err(); err != nil {
 		return Stats{}, err
 	}
-	counts, err := b.engine.Stats()
+	onewayLost := b.oneway.Total()
+	counts, err := b.engine.Stats(onewayLost)
 	if err != nil {
 		return Stats{}, err
 	}
 	stats := Stats{
 		FileBytes: counts.FileBytes, UsedBytes: counts.UsedBytes, Room: RoomStats(counts.Room),
 		Halves: counts.Halves, Damaged: counts.Damaged,
-		OnewayLost: b.oneway.Total(), TraceLost: b.traceLost.Load(),
+		OnewayLost: onewayLost, TraceLost: b.traceLost.Load(),
 		Topics: make([]TopicStats, len(counts.Topics)), Groups: make([]GroupStats, len(counts.Groups)),
 	}
 	if b.opts.MaxBytes != math.MaxInt64 {
 		stats.MaxBytes = b.opts.MaxBytes
+	}
+	for _, c := range counts.Concerns {
+		stats.Concerns = append(stats.Concerns, Concern{
+			Kind: ConcernKind(c.Kind.String()), Urgent: c.Kind.IsUrgent(), Group: c.Group, Topic: c.Topic, Count: c.Count,
+			Since: c.Since, NextTry: c.Next, Error: c.Error, Summary: c.Summary, Advice: c.Advice,
+		})
 	}
 	for i, topic := range counts.Topics {
 		stats.Topics[i] = TopicStats(topic)
@@ -154,7 +236,8 @@ func (b *Broker) Stats(ctx context.Context) (Stats, error) {
 	for i, g := range counts.Groups {
 		stats.Groups[i] = GroupStats{
 			Group: g.Group, Topic: g.Topic, Consumers: g.Consumers, Ready: g.Ready, InFlight: g.InFlight, Retrying: g.Retrying,
-			Dead: g.Dead, Dropped: g.Ended.Dropped, OldestAge: g.OldestAge, Expired: g.Ended.Expired, Paused: g.Paused, Ended: EndStats(g.Ended),
+			Dead: g.Dead, Dropped: g.Ended.Dropped, OldestAge: g.OldestAge, Expired: g.Ended.Expired, Paused: g.Paused,
+			Failed: g.Failed, Committed: g.Committed, Ended: EndStats(g.Ended),
 		}
 	}
 	return stats, nil

@@ -83,6 +83,9 @@ func (r *appending) Apply(b *commit.Batch) error {
 }
 
 func (r *appending) Done(err error) error {
+	if err != nil && len(r.Drafts) > 0 && !r.Drafts[0].IsTrace() {
+		r.engine.room.noteFailure(err, r.queued.Bytes)
+	}
 	if r.Listener != nil {
 		r.Listener.Ended(err)
 	}

@@ -5,6 +5,7 @@
 //
 //   - group: the rules of leases, retries and keys.
 //   - space: the rule for what fits.
+//   - health: the rules for what should concern an operator.
 //   - store: the file.
 //   - commit: the one path by which the file changes.
 //   - topics: the log, its topics, their indexes and names.

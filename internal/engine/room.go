@@ -6,6 +6,7 @@ import (
 	"math"
 
 	"github.com/mq/mq/internal/engine/commit"
+	"github.com/mq/mq/internal/engine/health"
 	"github.com/mq/mq/internal/engine/reclaim"
 	"github.com/mq/mq/internal/engine/space"
 	"github.com/mq/mq/internal/engine/store"
@@ -15,7 +16,7 @@ import (
 
 // room applies the rule of package space to the parts, and makes room where that finds none:
 // first from garbage, then from consumed history, and then, with DropOldest, from the oldest
-// messages. It implements commit.Room and repair.Disk, and belongs to the writer apart from checkSize.
+// messages. It implements commit.Room and repair.Disk, and belongs to the writer apart from checkSize and shortage.
 type room struct {
 	*Engine
 	evict reclaim.Evict
@@ -28,6 +29,7 @@ type room struct {
 	checkedSize int64               // the file's size when its garbage was last counted
 	isBehind    bool                // the file was mostly dead then, and freeing some of that has worked
 	explanation explanation
+	shortage    shortage
 }
 
 // owed is Gauge.Deliveries. It grows with each commit, and falls only when it
@@ -43,6 +45,7 @@ type owed struct {
 type explanation struct {
 	text     string
 	used, at int64
+	held     int64 // as of health.Room.Held
 }
 
 // checkSize refuses what can never fit.
@@ -241,7 +244,11 @@ func (r *room) evictUntil(enough func() bool, size int64, drop bool) (err error)
 	stretch := max(size, min(r.store.Size()/32, reclaim.Step), 16<<10)
 	for evicted := true; evicted && err == nil && !enough(); {
 		_, err = r.queue.CommitNow(commit.Routine, func(b *commit.Batch) {
-			evicted = r.evict.History(b, stretch) || drop && r.evict.Messages(b, stretch)
+			evicted = r.evict.History(b, stretch)
+			if !evicted && drop {
+				evicted = r.evict.Messages(b, stretch)
+				r.shortage.noteEviction(b.Now.Millis())
+			}
 		})
 		if err == nil && evicted {
 			err = r.reclaimUntil(enough)
@@ -254,7 +261,7 @@ func (r *room) evictUntil(enough func() bool, size int64, drop bool) (err error)
 func (r *room) refusal(need commit.Need) error {
 	switch {
 	case r.IsPastQuota(need):
-		return errs.New(errs.Full, "%d more bytes would take the store past MaxBytes, which is %d (%s)", need.Bytes, r.opts.MaxBytes, r.explain())
+		return overQuota{errs.New(errs.Full, "%d more bytes would take the store past MaxBytes, which is %d (%s)", need.Bytes, r.opts.MaxBytes, r.explain())}
 	case r.copies > 0:
 		return errs.New(errs.Full, "the disk has no room for %d more bytes while Backup or Compact has a copy there (%s)", need.Bytes, r.explain())
 	case r.store.IsAtCeiling():
@@ -273,6 +280,6 @@ func (r *room) explain() string {
 	if err != nil {
 		return fmt.Sprintf("%d bytes are in use", used)
 	}
-	*last = explanation{stats.Room.String(), used, now}
+	*last = explanation{stats.Room.String(), used, now, health.Room(stats.Room).Held()}
 	return last.text
 }

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/mq/mq/internal/engine/delivery"
+	"github.com/mq/mq/internal/engine/health"
 	"github.com/mq/mq/internal/engine/space"
 	"github.com/mq/mq/internal/engine/store"
 	"github.com/mq/mq/internal/engine/topics"
@@ -15,10 +16,7 @@ import (
 )
 
 // RoomStats is the twin of mq.RoomStats.
-type RoomStats struct {
-	Unconsumed, DeadLetters, History, Delayed, DedupKeys, Keys, Other, Reserved int64
-	SlowestGroup, SlowestTopic                                                  string
-}
+type RoomStats health.Room
 
 // String lists the parts that take any room, for the text of an error.
 func (r RoomStats) String() string {
@@ -48,6 +46,7 @@ type Stats struct {
 	Room                                  RoomStats
 	Topics                                []TopicStats
 	Groups                                []delivery.GroupStats
+	Concerns                              []Concern
 
 	names int64 // the rows that go with messages
 }
@@ -60,37 +59,46 @@ type TopicStats struct {
 	Messages, Total, Delayed, Dropped, Expired int64
 }
 
-// Stats returns the store's counts. It reads a few rows for each topic and group, whatever their backlogs.
-func (e *Engine) Stats() (Stats, error) {
-	stats, err := e.count()
-	stats.FileBytes = e.store.FileSize()
+// Stats returns the store's counts and concerns, of which lost one-way sends are the caller's to count.
+// It reads a few rows for each topic and group, whatever their backlogs.
+func (e *Engine) Stats(onewayLost int64) (Stats, error) {
+	var stats Stats
+	var facts health.Facts
+	if err := e.groups.TakeCensus(func(c *delivery.Census) { stats, facts = e.countsOf(c), e.factsOf(c) }); err != nil {
+		return Stats{}, err
+	}
+	facts.Room, facts.OnewayLost = health.Room(stats.Room), onewayLost
+	stats.FileBytes, stats.Concerns = e.store.FileSize(), e.concerns(facts)
 	slices.SortFunc(stats.Topics, func(a, b TopicStats) int { return cmp.Compare(a.Name, b.Name) })
 	slices.SortFunc(stats.Groups, func(a, b delivery.GroupStats) int {
 		return cmp.Or(cmp.Compare(a.Group, b.Group), cmp.Compare(a.Topic, b.Topic))
 	})
-	return stats, err
+	return stats, nil
 }
 
 func (e *Engine) count() (stats Stats, err error) {
-	err = e.groups.TakeCensus(func(c *delivery.Census) {
-		stats = Stats{UsedBytes: c.Used, Halves: c.Head().OpenHalves, Damaged: c.Damaged, Groups: c.Groups}
-		stats.Room.SlowestGroup, stats.Room.SlowestTopic = c.Slowest.Group, c.Slowest.Topic
-		for name, v := range c.ByName {
-			stats.Topics = append(stats.Topics, TopicStats{
-				Name: name, Queues: len(v.QueueEnds), MaxAge: v.MaxAge,
-				Messages: c.Messages[name], Total: v.Total(), Delayed: v.Tally.Delayed, Dropped: v.Dropped, Expired: v.Tally.Expired,
-			})
-			stats.Room.addTopic(c, v)
-			v.LastBlock = store.Block{}
-		}
-		rows := c.StateSizes()
-		stats.names = rows.Names + rows.History
-		stats.Room.addRows(rows, c.Used)
-	})
+	err = e.groups.TakeCensus(func(c *delivery.Census) { stats = e.countsOf(c) })
+	return stats, err
+}
+
+func (e *Engine) countsOf(c *delivery.Census) Stats {
+	stats := Stats{UsedBytes: c.Used, Halves: c.Head().OpenHalves, Damaged: c.Damaged, Groups: c.Groups}
+	stats.Room.SlowestGroup, stats.Room.SlowestTopic = c.Slowest.Group, c.Slowest.Topic
+	for name, v := range c.ByName {
+		stats.Topics = append(stats.Topics, TopicStats{
+			Name: name, Queues: len(v.QueueEnds), MaxAge: v.MaxAge,
+			Messages: c.Messages[name], Total: v.Total(), Delayed: v.Tally.Delayed, Dropped: v.Dropped, Expired: v.Tally.Expired,
+		})
+		stats.Room.addTopic(c, v)
+		v.LastBlock = store.Block{}
+	}
+	rows := c.StateSizes()
+	stats.names = rows.Names + rows.History
+	stats.Room.addRows(rows, c.Used)
 	if e.opts.MaxBytes == space.Unlimited {
 		stats.Room.Reserved = 0
 	}
-	return stats, err
+	return stats
 }
 
 // dead returns about how many of the bytes in use are garbage, or go when garbage does.

@@ -146,6 +146,9 @@ func (u *update) Done(err error) error {
 	u.err, u.readFrom = err, nil // readFrom would keep a chain of all earlier Updates in memory.
 	u.engine.values.withdraw((*Tx)(u))
 	u.claims.End(err == nil)
+	if err != nil {
+		u.engine.room.noteFailure(err, u.request.Bytes)
+	}
 	return err
 }
 

@@ -108,12 +108,12 @@ func (r *rig) stats() mq.Stats {
 	return stats
 }
 
-// work returns the groups' stats without their counts of ends.
+// work returns the groups' stats without their counts of ends and failures.
 func (r *rig) work() []mq.GroupStats {
 	r.t.Helper()
 	groups := r.stats().Groups
 	for i := range groups {
-		groups[i].Ended = mq.EndStats{}
+		groups[i].Ended, groups[i].Failed, groups[i].Committed = mq.EndStats{}, 0, 0
 	}
 	return groups
 }

@@ -227,6 +227,7 @@ func (g *Groups) SetPaused(groupName string, paused bool) error {
 	for _, s := range g.byName[groupName] {
 		g.stageEdit(s, func(row *store.Subscription) { row.Paused = paused }, func() {
 			s.paused = paused
+			s.attendance.noteFreshStart(g.clock.Now().Millis())
 			s.wakeLocked()
 			g.resumed.Wake()
 		})

@@ -5,6 +5,7 @@ import (
 
 	"github.com/mq/mq/internal/engine/commit"
 	"github.com/mq/mq/internal/engine/group"
+	"github.com/mq/mq/internal/engine/health"
 	"github.com/mq/mq/internal/engine/store"
 	"github.com/mq/mq/internal/engine/topics"
 )
@@ -17,6 +18,8 @@ type drops struct {
 	groups *Groups
 	// The groups have lost these messages at once, so each commit stages them again until one is stored.
 	unsaved map[*topics.Topic]drop
+	// lately has, by topic, what Stats reports of the latest drops. The mutex guards it.
+	lately map[string]health.Episode
 }
 
 // drop is a topic's floor and its count of dropped messages.
@@ -81,9 +84,32 @@ func (d *drops) DropBefore(b *commit.Batch, t *topics.Topic, before int64) (rows
 			count++
 		}
 	}
+	if count > 0 {
+		d.noteDropped(t.Name(), b.Now.Millis(), count)
+	}
 	d.unsaved[t] = drop{max(before, v.Floor), v.Dropped + count}
 	d.stageIn(tx, t)
 	return rows, more || rows >= MaxDropped
+}
+
+func (d *drops) noteDropped(topic string, now, count int64) {
+	d.groups.mu.Lock()
+	defer d.groups.mu.Unlock()
+	episode := d.lately[topic]
+	episode.Add(now, count)
+	d.lately[topic] = episode
+}
+
+// latelyLocked returns the latest drops, and forgets those of deleted topics.
+func (d *drops) latelyLocked() (all []health.Drop) {
+	for topic, episode := range d.lately {
+		if t, err := d.groups.log.Find(topic, 0); err == nil {
+			all = append(all, health.Drop{Episode: episode, Topic: topic, HasGroups: len(d.groups.readers[t]) > 0})
+		} else {
+			delete(d.lately, topic)
+		}
+	}
+	return all
 }
 
 // countPassed returns how many messages from the lowest cursor of some positions up to an offset lie behind

@@ -6,6 +6,7 @@ import (
 
 	"github.com/mq/mq/internal/engine/commit"
 	"github.com/mq/mq/internal/engine/group"
+	"github.com/mq/mq/internal/engine/health"
 	"github.com/mq/mq/internal/engine/store"
 	"github.com/mq/mq/internal/engine/topics"
 	"github.com/mq/mq/internal/errs"
@@ -197,7 +198,11 @@ func (g *Groups) captureLocked(move *offsetMove, groupName, topic string) error 
 		inUse := len(r.members) > 0 || r.state.Count(group.Leased) > 0
 		if inUse && r.source == store.FromTopic {
 			return errs.New(errs.Invalid, "group %q has a Consumer on topic %q", groupName, topic)
-		} else if !inUse && move.offset >= 0 {
+		} else if inUse {
+			continue
+		}
+		r.attendance.noteVisit(g.clock.Now().Millis(), health.OffsetsGrace)
+		if move.offset >= 0 {
 			move.readers = append(move.readers, readerMove{readerState: r.stateLocked(), wasInheriting: r.inheriting})
 		}
 	}
@@ -321,6 +326,10 @@ func (r *readerState) setOffsetLocked(queue int32, offset int64) bool {
 	if !switching && r.Offsets[queue] == offset {
 		return false
 	}
+	if was := r.Offsets[queue]; was != group.None && offset > was {
+		r.attendance.committed += offset - was
+	}
+	r.state.Activity.NoteProgress(0)
 	r.Offsets[queue], r.offsetsMoved = offset, true
 	return true
 }

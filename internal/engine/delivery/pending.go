@@ -25,6 +25,7 @@ type Pending struct {
 	Attempts                      int
 	LastError                     string
 	Due                           time.Time // It is zero unless it is Retrying.
+	DeliveredAt                   time.Time // It is zero unless it is InFlight.
 }
 
 // subscriptionsLocked returns a group's subscriptions.
@@ -67,12 +68,14 @@ type pendingRow struct {
 
 func (l *pendingListing) fill(p *topics.Page) error {
 	begun := map[string]unfinished{}
+	leasedAt := map[int64]int64{}
 	skew := l.clock.Now().Skew
 	return l.read(func() ([]string, error) {
 		subscriptions, err := l.subscriptionsLocked(l.group)
 		for _, s := range subscriptions {
 			if s.state.Len() > 0 {
 				begun[s.topic().Name()] = s.unfinishedLocked()
+				maps.Insert(leasedAt, s.state.Leases())
 			}
 		}
 		return []string{}, err
@@ -85,7 +88,7 @@ func (l *pendingListing) fill(p *topics.Page) error {
 			if r == nil { // It has been finished and deleted meanwhile, or its consumer will report the damage.
 				continue
 			}
-			l.listed = append(l.listed, row.pending(skew))
+			l.listed = append(l.listed, row.pending(leasedAt[row.Offset], skew))
 			if !p.Add(r, row.Offset) {
 				return
 			}
@@ -114,13 +117,15 @@ func firstPending(s *store.Snapshot, begun map[string]unfinished, from int64) (r
 	return rows
 }
 
-func (row pendingRow) pending(skew time.Duration) Pending {
+func (row pendingRow) pending(leasedAt int64, skew time.Duration) Pending {
 	p := Pending{
 		Topic: row.topic, Attempts: row.Attempts, LastError: row.Cause,
 		InFlight: row.Status == group.Leased, Retrying: row.Status == group.Waiting, BehindKey: row.Status == group.Parked,
 	}
 	if p.Retrying {
 		p.Due = time.UnixMilli(row.Due).Add(-skew)
+	} else if leasedAt != 0 {
+		p.DeliveredAt = time.UnixMilli(leasedAt).Add(-skew)
 	}
 	return p
 }

@@ -32,6 +32,7 @@ func (g *Groups) Save(b *commit.Batch) (moved topics.Set) {
 		g.change.beginSaveLocked()
 		for _, s := range g.unsaved {
 			s.unsaved = false
+			observeLocked(s, b.Now.Millis())
 			moved.Add(s.topic())
 			moved.Add(s.sources[store.FromRetries])
 			if !s.purged {

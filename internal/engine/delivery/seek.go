@@ -52,7 +52,10 @@ func (g *Groups) replace(b *commit.Batch, old *subscription, at store.Position, 
 		}
 		heir.Position = at
 	})
+	now := b.Now.Millis()
 	inherit := func() { // The old one's members go on answering.
+		heir.attendance, heir.state.Activity = old.attendance, old.state.Activity
+		heir.attendance.noteFreshStart(now)
 		heir.ledger.Counts = old.ledger.Counts
 		heir.ledger.Counts[group.Skipped] += skipped
 	}

@@ -6,6 +6,7 @@ import (
 
 	"github.com/mq/mq/internal/clock"
 	"github.com/mq/mq/internal/engine/group"
+	"github.com/mq/mq/internal/engine/health"
 	"github.com/mq/mq/internal/engine/store"
 	"github.com/mq/mq/internal/engine/topics"
 	"github.com/mq/mq/internal/record"
@@ -18,6 +19,7 @@ type GroupStats struct {
 	Ready, InFlight, Retrying, Dead int64
 	OldestAge                       time.Duration
 	Paused                          bool
+	Failed, Committed               int64
 	Ended                           EndStats
 }
 
@@ -35,7 +37,11 @@ func (l *ledger) stats() EndStats {
 // Census is all topics and groups at one moment.
 type Census struct {
 	*topics.Views
+	Now    clock.Instant
 	Groups []GroupStats
+	// Facts go with Groups. They and Drops are for package health.
+	Facts []health.Subscription
+	Drops []health.Drop
 	// Messages has each topic's count.
 	Messages map[string]int64
 	// Slowest is the one of Groups that has the most bytes to finish. It is zero if none is behind.
@@ -80,34 +86,38 @@ func (s *subscription) placeLocked() place {
 type tally struct {
 	GroupStats
 	place
-	begun            int64 // its unfinished messages before its cursors
-	oldest, dueSince int64 // as of State.OldestDue
-	sharesRetries    bool  // its group has other topics
+	facts         health.Subscription
+	oldest        group.Oldest
+	begun         int64 // its unfinished messages before its cursors
+	sharesRetries bool  // its group has other topics
 }
 
 // TakeCensus runs fn on a Census. It reads a few rows for each topic and group, whatever their backlogs.
 func (g *Groups) TakeCensus(fn func(*Census)) error {
 	var tallies []tally
+	var dropped []health.Drop
+	var now clock.Instant
 	return g.read(func() ([]string, error) {
+		now, dropped = g.clock.Now(), g.latelyLocked()
+		v := survey{now.Millis(), map[*Member]progress{}}
 		for _, subscriptions := range g.byName {
-			tallies = appendTalliesLocked(tallies, subscriptions)
+			tallies = appendTalliesLocked(tallies, subscriptions, v)
 		}
 		return nil, nil
 	}, func(all *topics.Views) {
-		c := &Census{Views: all, Messages: map[string]int64{}, backlogs: map[*topics.View]backlog{}}
+		c := &Census{Views: all, Now: now, Drops: dropped, Messages: map[string]int64{}, backlogs: map[*topics.View]backlog{}}
 		for name, v := range all.ByName {
 			c.Messages[name], v.LastBlock = v.Messages(), store.Block{}
 		}
 		g.origins.forgetOthers(all)
-		now := g.clock.Now()
 		for _, t := range tallies {
-			c.add(t, &g.origins, now)
+			c.add(t, &g.origins)
 		}
 		fn(c)
 	})
 }
 
-func appendTalliesLocked(tallies []tally, ofGroup map[string]*subscription) []tally {
+func appendTalliesLocked(tallies []tally, ofGroup map[string]*subscription, v survey) []tally {
 	var dying int64 // These will be dead letters after the next commit.
 	for _, s := range ofGroup {
 		dying += int64(s.state.Count(group.GivenUp) + s.state.Count(group.Settled))
@@ -115,11 +125,11 @@ func appendTalliesLocked(tallies []tally, ofGroup map[string]*subscription) []ta
 	for topic, s := range ofGroup {
 		count := func(status group.Status) int64 { return int64(s.state.Count(status)) }
 		t := tally{place: s.placeLocked(), begun: int64(s.state.Len()), sharesRetries: len(ofGroup) > 1}
-		t.oldest, t.dueSince = s.state.OldestDue()
+		t.oldest, t.facts = s.state.Oldest(), v.factsOf(s)
 		t.GroupStats = GroupStats{
 			Group: s.group, Topic: topic, Consumers: len(s.members), Ready: count(group.Ready) + count(group.Parked),
 			InFlight: count(group.Leased), Retrying: count(group.Waiting), Dead: dying,
-			Paused: s.paused, Ended: s.ledger.stats(),
+			Paused: s.paused, Failed: s.state.Activity.Failed, Committed: s.attendance.committed, Ended: s.ledger.stats(),
 		}
 		tallies = append(tallies, t)
 	}
@@ -127,7 +137,7 @@ func appendTalliesLocked(tallies []tally, ofGroup map[string]*subscription) []ta
 }
 
 // add completes a tally with what lies beyond its cursors.
-func (c *Census) add(t tally, origins *retryOrigins, now clock.Instant) {
+func (c *Census) add(t tally, origins *retryOrigins) {
 	var behind int64
 	for source, v := range t.sources(c.Views) {
 		if v == nil {
@@ -145,11 +155,12 @@ func (c *Census) add(t tally, origins *retryOrigins, now clock.Instant) {
 			a.count, a.first = origins.between(v, t.topic, a.cursor, v.End)
 			bytes = a.count * v.AverageSize()
 		}
-		t.Ready, t.oldest, behind = t.Ready+a.count, min(t.oldest, a.first), behind+bytes
+		t.Ready, t.oldest.Ready.Offset, behind = t.Ready+a.count, min(t.oldest.Ready.Offset, a.first), behind+bytes
 	}
 	t.Dead += c.Messages[record.DeadPrefix+t.Group]
-	t.OldestAge = t.oldestAge(c.ByName[t.topic], now)
-	c.Groups = append(c.Groups, t.GroupStats)
+	t.addAges(c.ByName[t.topic], c.Now)
+	t.facts.Backlog, t.facts.Retrying = t.Ready+t.InFlight+t.Retrying, t.Retrying
+	c.Groups, c.Facts = append(c.Groups, t.GroupStats), append(c.Facts, t.facts)
 	// Of equals, the first by name is the slowest.
 	if slowest := &c.Slowest; behind > c.slowestBytes || behind > 0 && behind == c.slowestBytes && t.Group+" "+t.Topic < slowest.Group+" "+slowest.Topic {
 		c.Slowest, c.slowestBytes = t.GroupStats, behind
@@ -189,20 +200,25 @@ func (p *place) aheadIn(v *topics.View, source int) ahead {
 	return a
 }
 
-// oldestAge returns how long work has been due: since it was stored, or since its planned wait ended.
-func (t *tally) oldestAge(v *topics.View, now clock.Instant) time.Duration {
+// addAges works out how long work has been due: since it was stored, or since its planned wait ended.
+func (t *tally) addAges(v *topics.View, now clock.Instant) {
 	if t.Retrying > 0 {
-		switch first := t.work.firstWaiting(v.Snapshot); {
-		case first.Due > now.Millis():
-		case first.DueSince == 0:
-			t.oldest = min(t.oldest, first.Offset)
-		default:
-			t.dueSince = min(t.dueSince, first.DueSince)
+		if first := t.work.firstWaiting(v.Snapshot); first.Due <= now.Millis() {
+			t.oldest.Ready.Include(&first)
 		}
 	}
-	age := max(now.Millis()-t.dueSince, 0)
-	if t.oldest != topics.NoOffset {
-		age = max(age, now.Wall.UnixMilli()-v.StoredAt(v.Record(t.oldest)))
+	dueSince := func(d group.Due) int64 {
+		if d.Offset == group.Never {
+			return d.Since
+		}
+		return min(d.Since, now.SteadyOf(v.StoredAt(v.Record(d.Offset))))
 	}
-	return time.Duration(age) * time.Millisecond
+	waitingSince := dueSince(t.oldest.Ready)
+	t.OldestAge = time.Duration(max(now.Millis()-min(waitingSince, dueSince(t.oldest.Leased)), 0)) * time.Millisecond
+	if waitingSince != clock.Never {
+		t.facts.WaitingSince = waitingSince
+	}
+	if t.oldest.HeardAt != group.Never {
+		t.facts.SilentSince = t.oldest.HeardAt
+	}
 }

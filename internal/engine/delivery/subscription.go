@@ -32,6 +32,8 @@ type subscription struct {
 	paused bool
 	ledger ledger
 
+	attendance attendance
+
 	savedCursors store.Cursors
 	unsaved      bool // It is in Groups.unsaved.
 	changing     bool // The commit under way has a change to it.
@@ -66,6 +68,7 @@ func (g *Groups) newSubscription(row store.Subscription, t *topics.Topic) *subsc
 	} else {
 		s.state = group.New(storedRows{g.queue.Store(), s.id}, &s.ledger, &g.gate)
 	}
+	restoreUsage(s, row.Usage)
 	return s
 }
 
@@ -80,7 +83,7 @@ func (s *subscription) rowLocked() store.Subscription {
 	row := store.Subscription{
 		ID: s.id, Group: s.group, Position: s.Position, Paused: s.paused, Ledger: s.ledger.Ledger, Retired: s.retired, Handover: s.handover,
 		Waiting: s.state.Count(group.Waiting), Parked: s.state.Count(group.Parked),
-		Selection: s.filter.selection(s.ordered),
+		Selection: s.filter.selection(s.ordered), Usage: usageLocked(s),
 	}
 	row.Offsets = slices.Clone(s.Offsets)
 	_, row.ReturningWaits = s.state.Returning()

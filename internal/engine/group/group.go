@@ -73,6 +73,8 @@ type slot struct {
 	serial      int     // It counts leases, so that an old one cannot act on a new one.
 	size        int     // This many bytes are charged to holder.
 	batch       int     // It was handed out in a batch of this size, or 0 if alone.
+	leasedAt    int64   // Its latest lease began then.
+	savedAt     int64   // A holder last saved its progress then.
 	claimed     bool    // A commit under way is to finish it.
 	settling    bool    // That commit is being written.
 	abandoned   bool    // Its holder will not answer if that commit fails.
@@ -85,6 +87,8 @@ type slot struct {
 
 // State is one group's unfinished messages of one topic.
 type State struct {
+	Activity Activity
+
 	store  Store
 	ledger Ledger
 	gate   *Gate
@@ -192,6 +196,9 @@ func (s *State) Discard(row Row) {
 func (s *State) finish(m *slot, why Reason) error {
 	if err := s.leaveLines(m); err != nil {
 		return err
+	}
+	if why == Acked {
+		s.Activity.noteAck(m)
 	}
 	s.move(m, Done)
 	s.ledger.Ended(m.Offset, m.Source, why)

@@ -102,7 +102,7 @@ func (s *State) Take(l *Lease, to *Member, now time.Time, renewed bool) bool {
 	s.moveUntil(m, Leased, due)
 	delivered := m.Attempts > 0 || m.Released
 	m.Attempts++
-	m.holder = to
+	m.holder, m.leasedAt = to, now.UnixMilli()
 	to.Held++
 	if to.InOutage() {
 		to.pace.probe = m
@@ -263,6 +263,7 @@ func (l *Lease) Extend(until int64) error {
 // fail ends a lease. A message is given up only if it has failed alone, or its holder has named it.
 func (s *State) fail(m *slot, f Failure, now time.Time) {
 	policy, watcher := m.holder, m.takeWatcher()
+	s.Activity.noteFailure(m, f, now)
 	m.Crashes, m.Alone = 0, false // The process has outlived this attempt.
 	if f.Kind != Snooze {
 		m.Cause = f.Cause

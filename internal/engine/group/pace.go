@@ -1,6 +1,7 @@
 package group
 
 import (
+	"cmp"
 	"math/rand/v2"
 	"time"
 )
@@ -20,6 +21,8 @@ type pace struct {
 	resumeAt   int64
 	probePause time.Duration // It is positive during an outage.
 	probe      *slot         // It is the one lease that the member has taken during the outage.
+	since      int64         // The outage began then.
+	cause      string        // It is the latest error of the outage.
 }
 
 // ResumeAt returns the time before which the member must take nothing. That is
@@ -34,10 +37,20 @@ func (m *Member) ResumeAt() int64 {
 // InOutage reports whether the member has met an outage, and acked nothing since.
 func (m *Member) InOutage() bool { return m.pace.probePause > 0 }
 
+// Hold describes an outage. Next is the time of the next probe, or Never while one is out.
+type Hold struct {
+	Since, Next int64
+	Cause       string
+}
+
+// Outage describes the one that the member is in.
+func (m *Member) Outage() Hold { return Hold{m.pace.since, m.ResumeAt(), m.pace.cause} }
+
 // noteOutage counts only the first failure and those of probes, since the other
 // leases that fail were taken before the outage was known.
 func (m *Member) noteOutage(failed *slot, now time.Time) {
 	p := &m.pace
+	p.since, p.cause = cmp.Or(p.since, now.UnixMilli()), failed.Cause
 	if !m.InOutage() || failed == p.probe {
 		p.probePause = min(max(2*p.probePause, firstProbePause), longestProbePause)
 		p.resumeAt = After(now, m.jittered(p.probePause))

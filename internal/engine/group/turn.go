@@ -97,19 +97,3 @@ func (s *State) RestoreTurn(returningWaits bool) { s.returningWaits = returningW
 // Follow passes the turn as if the lease were of this State. A member calls it
 // for the topics that it reads in one log order, which are those without a weight.
 func (s *State) Follow(l *Lease) { s.returningWaits = l.Returning }
-
-// OldestDue returns how far back the ready and leased messages go: the lowest offset of those
-// that have been due since they were stored, and the earliest DueSince of the others. Either may be Never.
-func (s *State) OldestDue() (offset, since int64) {
-	offset, since = Never, Never
-	for _, m := range s.slots {
-		switch {
-		case m.Status != Ready && m.Status != Leased:
-		case m.DueSince == 0:
-			offset = min(offset, m.Offset)
-		default:
-			since = min(since, m.DueSince)
-		}
-	}
-	return offset, since
-}

@@ -237,6 +237,7 @@ type Subscription struct {
 	Selection
 	Paused bool
 	Ledger Ledger
+	Usage  Usage
 	// Waiting and Parked count the rows that Open does not read.
 	Waiting, Parked int
 	// ReturningWaits says that a new message has the next turn, before any that failed or snoozed.
@@ -244,6 +245,16 @@ type Subscription struct {
 	// Retired says that only its rows are left, to be deleted.
 	Retired bool
 	Handover
+}
+
+// Usage is what reports of a subscription's health keep across a reopen.
+type Usage struct {
+	// Failed counts its deliveries that have ended in an error, and FailedInARow the attempts spent since the last ack.
+	Failed, FailedInARow int64
+	// Committed counts the messages that its offsets have passed.
+	Committed int64
+	// SeenBy is the steady time at which it last had a consumer, rounded up. It is 0 if that is not known.
+	SeenBy int64
 }
 
 // Handover says which rows of a retired subscription start afresh in another, its
@@ -256,13 +267,14 @@ type Handover struct {
 // PutSubscription stores a subscription.
 func (b *Batch) PutSubscription(s Subscription) {
 	l := &s.Ledger
-	f := make(fields, 0, 64+len(s.Group)).ints(s.TopicID, s.Cursors[FromTopic], s.Cursors[FromRetries], l.Counts[group.Dropped]).list(s.Offsets).text(s.Group)
+	f := make(fields, 0, 96+len(s.Group)).ints(s.TopicID, s.Cursors[FromTopic], s.Cursors[FromRetries], l.Counts[group.Dropped]).list(s.Offsets).text(s.Group)
 	f = f.ints(s.NotBefore, int64(s.Waiting), int64(s.Parked), bit(s.Paused), l.Counts[group.Expired], bit(s.Retired))
 	if s.Retired {
 		f = f.ints(s.Heir).ints(s.From[:]...).ints(s.To[:]...)
 	}
 	// Format version 2 ends here, so a new field goes below.
-	f = f.ints(bit(s.ReturningWaits), l.ID, l.Number, l.Since).ints(l.From[:]...).list(l.Counts[:]).selection(s.Selection)
+	f = f.ints(bit(s.ReturningWaits), l.ID, l.Number, l.Since).ints(l.From[:]...).list(l.Counts[:])
+	f = f.ints(s.Usage.Failed, s.Usage.FailedInARow, s.Usage.Committed, s.Usage.SeenBy).selection(s.Selection)
 	b.putIfChanged(tableState, stateKey(kindSubscription, s.ID), f)
 }
 
@@ -284,6 +296,7 @@ func parseSubscription(id int64, f fields) Subscription {
 		for reason := range f.int() {
 			l.Counts[reasonOf(reason)] = f.int()
 		}
+		s.Usage = Usage{f.int(), f.int(), f.int(), f.int()}
 		s.Selection = f.readSelection()
 	}
 	return s
