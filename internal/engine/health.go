@@ -9,6 +9,7 @@ import (
 	"github.com/mq/mq/internal/engine/delivery"
 	"github.com/mq/mq/internal/engine/health"
 	"github.com/mq/mq/internal/engine/space"
+	"github.com/mq/mq/internal/engine/store"
 	"github.com/mq/mq/internal/errs"
 	"github.com/mq/mq/internal/record"
 )
@@ -73,7 +74,7 @@ func (e *Engine) factsOf(c *delivery.Census) health.Facts {
 			f.DeadLetters[g.Group] = g.Dead
 		}
 	}
-	if w, ok := c.OldHalf(); ok {
+	if w, ok := store.OldHalf(c.Snapshot); ok {
 		for name, v := range c.ByName {
 			if v.ID == w.TopicID {
 				f.HalfTopic, f.HalfSince = name, c.Now.SteadyOf(v.StoredAt(c.Record(w.Offset)))

@@ -122,6 +122,7 @@ func TestStatsMarshalToJSON(t *testing.T) {
 		time.Sleep(2 * time.Second)
 		assert.JSONEq(t, `{
 			"fileBytes": 0, "usedBytes": 0, "halves": 1, "damaged": 0,
+			"concerns": [{"kind": "dead", "group": "g", "topic": "%DLQ%g", "count": 1, "summary": "Group \"g\" has 1 dead letter.", "advice": "Redrive or discard them."}],
 			"topics": [
 				{"name": "%DLQ%g", "queues": 1, "maxAge": 0, "messages": 1, "total": 1, "delayed": 0, "dropped": 0},
 				{"name": "t", "queues": 4, "maxAge": 0, "messages": 8, "total": 8, "delayed": 1, "dropped": 0}
@@ -129,7 +130,7 @@ func TestStatsMarshalToJSON(t *testing.T) {
 			"groups": [{
 				"group": "g", "topic": "t", "consumers": 1, "ready": 3, "inFlight": 2, "retrying": 1,
 				"dead": 1, "dropped": 0, "oldestAge": 2000000000,
-				"ended": {"acked": 1, "dead": 1, "abandoned": 0, "discarded": 0, "expired": 0, "dropped": 0, "filtered": 0, "skipped": 0, "damaged": 0}
+				"failed": 2, "ended": {"acked": 1, "dead": 1, "abandoned": 0, "discarded": 0, "expired": 0, "dropped": 0, "filtered": 0, "skipped": 0, "damaged": 0}
 			}]
 		}`, marshal())
 	})

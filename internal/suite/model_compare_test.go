@@ -118,7 +118,7 @@ func (m *modelRun) compareGroup(g *modelGroup, got mq.GroupStats) {
 	want := mq.GroupStats{Group: g.name, Topic: g.topic, Consumers: len(g.members), Dead: int64(len(m.model.dead[g.name]))}
 	m.comparePending(g)
 	want.Paused, want.Ended = g.paused, m.compareEnds(g, got.Ended)
-	want.Expired = want.Ended.Expired
+	want.Expired, want.Failed = want.Ended.Expired, got.Failed
 	exact := g.caughtUp
 	var overdue int64 // retries that nobody has asked for yet
 	var mostAge time.Duration

@@ -1,7 +1,9 @@
 package delivery
 
 import (
+	"maps"
 	"slices"
+	"time"
 
 	"github.com/mq/mq/internal/engine/commit"
 	"github.com/mq/mq/internal/engine/group"
@@ -19,7 +21,8 @@ type drops struct {
 	// The groups have lost these messages at once, so each commit stages them again until one is stored.
 	unsaved map[*topics.Topic]drop
 	// lately has, by topic, what Stats reports of the latest drops. The mutex guards it.
-	lately map[string]health.Episode
+	lately   map[string]health.Episode
+	prunedAt int64 // when those that had ended last left it
 }
 
 // drop is a topic's floor and its count of dropped messages.
@@ -95,18 +98,20 @@ func (d *drops) DropBefore(b *commit.Batch, t *topics.Topic, before int64) (rows
 func (d *drops) noteDropped(topic string, now, count int64) {
 	d.groups.mu.Lock()
 	defer d.groups.mu.Unlock()
+	if now-d.prunedAt > time.Minute.Milliseconds() {
+		maps.DeleteFunc(d.lately, func(_ string, e health.Episode) bool { return !e.GoesOn(now) })
+		d.prunedAt = now
+	}
 	episode := d.lately[topic]
 	episode.Add(now, count)
 	d.lately[topic] = episode
 }
 
-// latelyLocked returns the latest drops, and forgets those of deleted topics.
+// latelyLocked returns the latest drops of the topics that still exist.
 func (d *drops) latelyLocked() (all []health.Drop) {
 	for topic, episode := range d.lately {
 		if t, err := d.groups.log.Find(topic, 0); err == nil {
 			all = append(all, health.Drop{Episode: episode, Topic: topic, HasGroups: len(d.groups.readers[t]) > 0})
-		} else {
-			delete(d.lately, topic)
 		}
 	}
 	return all

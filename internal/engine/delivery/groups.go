@@ -93,7 +93,7 @@ func Restore(q *commit.Queue, log *topics.Log, snapshot *store.Snapshot) *Groups
 		broadcasts: map[*topics.Topic][]*subscription{}, members: map[*Member]struct{}{},
 	}
 	g.deadLetters = deadLetters{groups: g, givenUp: map[*subscription]struct{}{}}
-	g.drops, g.repeats = drops{g, map[*topics.Topic]drop{}, map[string]health.Episode{}}, repeats{g, map[int64]bool{}}
+	g.drops, g.repeats = drops{groups: g, unsaved: map[*topics.Topic]drop{}, lately: map[string]health.Episode{}}, repeats{g, map[int64]bool{}}
 	g.expiries, g.purge = expiries{groups: g}, purge{groups: g}
 	byID := map[int64]*subscription{}
 	for row := range snapshot.Subscriptions() {

@@ -32,7 +32,7 @@ func usageLocked(s *subscription) store.Usage {
 	}
 }
 
-// noteVisit follows the joining of a first member, or a call by a client that keeps offsets.
+// noteVisit follows the joining of a member, or a call by a client that keeps offsets.
 // One that returns within the grace has not been away.
 func (a *attendance) noteVisit(now int64, grace time.Duration) {
 	if a.startedAt == 0 || now-a.seenAt > grace.Milliseconds() {
@@ -89,6 +89,7 @@ func (v survey) factsOf(s *subscription) health.Subscription {
 	for _, m := range s.members {
 		p := v.progressOf(m)
 		f.ProgressAt, f.Usual = max(f.ProgressAt, p.at), max(f.Usual, time.Duration(p.usual)*time.Millisecond)
+		f.Limited = f.Limited || m.opts.Rate > 0 || m.opts.KeyRate > 0
 		if m.policy.InOutage() {
 			v.addHold(&f.Outage, m.policy.Outage())
 		}

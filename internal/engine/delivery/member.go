@@ -8,6 +8,7 @@ import (
 	"github.com/mq/mq/internal/clock"
 	"github.com/mq/mq/internal/engine/commit"
 	"github.com/mq/mq/internal/engine/group"
+	"github.com/mq/mq/internal/engine/health"
 	"github.com/mq/mq/internal/engine/space"
 	"github.com/mq/mq/internal/engine/store"
 	"github.com/mq/mq/internal/engine/topics"
@@ -191,7 +192,10 @@ func (m *Member) enterLocked(subs []*subscription) error {
 	if g.draining {
 		return errs.Closed
 	}
+	now := g.clock.Now().Millis()
 	for _, s := range subs {
+		observeLocked(s, now)
+		s.attendance.noteVisit(now, health.Grace)
 		if s.isBroadcast() {
 			g.broadcasts[s.topic()] = append(g.broadcasts[s.topic()], s)
 		}
@@ -221,6 +225,7 @@ func (m *Member) closeLocked() {
 }
 
 func (m *Member) leaveLocked(s *subscription) {
+	observeLocked(s, m.groups.clock.Now().Millis())
 	s.state.Leave(&m.policy)
 	s.members = slices.DeleteFunc(s.members, func(other *Member) bool { return other == m })
 	if len(s.members) == 0 {

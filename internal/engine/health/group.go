@@ -106,7 +106,7 @@ func (f *Facts) ofSubscription(s *Subscription) (all []Concern) {
 	if s.KeyOutage.Count > 0 {
 		all = append(all, s.KeyOutage.concern(KeyOutage, s.KeyOutage.Count))
 	}
-	isFailing := s.Failures.Count >= manyInARow && (s.Retrying > 0 || s.Failures.goesOn(f.Now))
+	isFailing := s.Failures.Count >= manyInARow && (s.Retrying > 0 || s.Failures.GoesOn(f.Now))
 	if isFailing {
 		all = append(all, Concern{Kind: Failing, Count: s.Failures.Count, Since: s.Failures.First, Error: s.LastError})
 	}

@@ -76,13 +76,14 @@ const lately = time.Minute
 
 // Add notes n more occurrences. After a long pause they begin a new Episode.
 func (e *Episode) Add(now, n int64) {
-	if !e.goesOn(now) {
+	if !e.GoesOn(now) {
 		*e = Episode{First: now}
 	}
 	e.Last, e.Count = now, e.Count+n
 }
 
-func (e *Episode) goesOn(now int64) bool { return e.Count > 0 && now-e.Last < lately.Milliseconds() }
+// GoesOn reports whether the last occurrence was a short while ago.
+func (e *Episode) GoesOn(now int64) bool { return e.Count > 0 && now-e.Last < lately.Milliseconds() }
 
 // Assess returns every concern: by kind, then the longest standing first, and then by name.
 func Assess(f Facts) []Concern {

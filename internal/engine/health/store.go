@@ -88,14 +88,14 @@ func (f *Facts) ofStore() (all []Concern) {
 // ofRoom warns that room is short only while nothing worse has come of it.
 func (f *Facts) ofRoom() (all []Concern) {
 	isShort := f.isNearlyFull()
-	if r := f.Refusals; r.goesOn(f.Now) && !f.isRelieved() {
+	if r := f.Refusals; r.GoesOn(f.Now) && !f.isRelieved() {
 		c := f.filledBy(r.ByDisk)
 		c.Kind, c.Count, c.Since, c.Error = Refusing, r.Count, r.First, r.Error
 		c.Summary = fmt.Sprintf("Sends are being refused for lack of room (%s so far).", plural(r.Count, "refusal"))
 		all, isShort = append(all, c), false
 	}
 	for _, d := range f.Drops {
-		if !d.goesOn(f.Now) || !d.ForRoom && !d.HasGroups {
+		if !d.GoesOn(f.Now) || !d.ForRoom && !d.HasGroups {
 			continue
 		}
 		cause, advice := "at its MaxAge", "Consume the topic sooner, or raise its MaxAge."

@@ -4,7 +4,7 @@ package store
 const firstHalfOwner = 1 << 62
 
 // OldHalf returns the oldest open half, or one of the oldest if there are very many. It reads a bounded number of keys.
-func (s *Snapshot) OldHalf() (Wait, bool) {
+func OldHalf(s *Snapshot) (Wait, bool) {
 	const sample = 1024
 	oldest, seen := int64(never), 0
 	for key := range s.scan(tableState, stateKey(kindDue, firstHalfOwner), 1) {
