@@ -27,9 +27,18 @@ func (s *Signal) Wake() {
 // Await waits for news, or for a steady time that may be Never. It may
 // return early, so its caller must look again.
 func (c *Clock) Await(ctx context.Context, news <-chan struct{}, until int64) error {
+	return c.AwaitEither(ctx, news, until, Never)
+}
+
+// AwaitEither is Await that also ends at a steady time in Unix nanoseconds, which may be Never.
+func (c *Clock) AwaitEither(ctx context.Context, news <-chan struct{}, until, nanos int64) error {
 	var due <-chan time.Time
-	if until != Never {
-		timer := time.NewTimer(c.Until(until))
+	if until != Never || nanos != Never {
+		sleep := c.Until(until)
+		if nanos != Never {
+			sleep = min(sleep, time.Duration(nanos-c.Now().Steady().UnixNano()))
+		}
+		timer := time.NewTimer(sleep)
 		defer timer.Stop()
 		due = timer.C
 	}

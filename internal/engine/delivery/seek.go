@@ -64,6 +64,7 @@ func (g *Groups) replace(b *commit.Batch, old *subscription, at store.Position, 
 		inherit()
 		heir.ledger.unsaved, old.ledger.unsaved = old.ledger.unsaved, entries{}
 		heir.members, heir.inheriting = old.members, true
+		heir.state.SetShares(old.state.Rounds().Shares())
 		for _, m := range heir.members {
 			m.subs[slices.Index(m.subs, old)] = heir
 		}

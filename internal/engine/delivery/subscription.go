@@ -74,6 +74,9 @@ func (g *Groups) newSubscription(row store.Subscription, t *topics.Topic) *subsc
 
 func (s *subscription) isBroadcast() bool { return s.id == 0 }
 
+// keysTakeTurns reports whether its latest members have had limits by key. Those are not stored. The caller holds the mutex.
+func (s *subscription) keysTakeTurns() bool { return s.state.Rounds() != nil }
+
 func (s *subscription) topic() *topics.Topic { return s.sources[store.FromTopic] }
 
 func (s *subscription) retryTopic() string { return record.RetryPrefix + s.group }

@@ -4,7 +4,7 @@ import "github.com/mq/mq/internal/engine/topics"
 
 // turns decides which of a member's topics it takes from next. Topics with a
 // weight share the deliveries by smooth weighted round robin. The others come
-// after those, in log order among themselves.
+// after those, in log order among themselves, or one after another if keys take turns.
 type turns struct {
 	topics []topicTurn
 	// waiting says that the topic whose turn it is cannot deliver yet, and that no other may pass it.
@@ -34,6 +34,14 @@ func (t *turns) rankReturning(topic int, waits bool) {
 		turn.next = min(turn.next, topics.NoOffset/2+turn.lastReturn)
 	} else {
 		turn.next = -topics.NoOffset + turn.lastReturn
+	}
+}
+
+// rankInTurn has a topic with work go after those that were served longer ago. Each delivery must then count as returning.
+func (t *turns) rankInTurn(topic int, hasWork bool) {
+	t.topics[topic].next = topics.NoOffset
+	if hasWork {
+		t.rankReturning(topic, false)
 	}
 }
 

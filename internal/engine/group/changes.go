@@ -64,6 +64,9 @@ func (s *State) Saved(ok bool) {
 		}
 	}
 	s.saving, s.savingTails = nil, nil
+	if s.rounds != nil {
+		s.rounds.parkedRetries = 0
+	}
 }
 
 // RestoreCold tells a new State of the stored rows that only wait: how many there

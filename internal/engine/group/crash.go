@@ -19,7 +19,7 @@ type Gate struct {
 	opened bool
 }
 
-// Opened reports whether the gate has been vacated since the last call.
+// Opened reports whether, since the last call, the gate has been vacated or one State has freed a key that another waits for.
 func (g *Gate) Opened() bool {
 	opened := g.opened
 	g.opened = false
@@ -51,6 +51,7 @@ func (s *State) isolate(m *slot, until int64) {
 func (s *State) giveUpSuspects(policy *Member) {
 	for m := s.suspects.first(); m != nil && m.Alone && policy.exhausted(m.Attempts); m = s.suspects.first() {
 		m.Cause = "the process stopped while handling it"
+		s.leaveTurnLine(m)
 		s.move(m, GivenUp)
 	}
 }

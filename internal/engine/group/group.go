@@ -49,6 +49,7 @@ type Row struct {
 	Due      int64 // Due is when Waiting ends or a lease lapses. For a Ready row it numbers its return, or is 0.
 	DueSince int64 // DueSince is when its last planned wait ends or ended, or 0 if it has had none.
 	Lines    [lineKinds]Link
+	Share    uint64 // Share stands for its OrderKey where keys take turns: see ShareOf. It is 0 if it was admitted where they do not.
 	MaxBatch int    // MaxBatch, unless it is 0, is the largest batch that it may be part of.
 	Released bool   // Released says that a lease on it was given back, which left no attempt to show for it.
 	Cause    string // Cause is why its last attempt failed.
@@ -96,11 +97,12 @@ type State struct {
 	spare  *slot         // Admit uses this finished slot again.
 	counts [statuses]int // They count all rows, in memory or not.
 
-	inPlace, suspects, givenUp queue // These are ordered by offset.
-	returning, leased, waiting queue // These are ordered by Due.
+	readyQueues               // of the messages that are in no lane
+	suspects, givenUp queue   // These are ordered by offset.
+	leased, waiting   queue   // These are ordered by Due.
+	rounds            *Rounds // nil unless keys take turns
 
-	returns        int64 // the number of messages that have joined returning
-	returningWaits bool  // inPlace has the next turn
+	returns int64 // the number of messages that have joined returning
 
 	// No Waiting row outside memory sorts before this.
 	coldDue, coldOffset int64
@@ -117,8 +119,8 @@ type State struct {
 func New(store Store, ledger Ledger, gate *Gate) *State {
 	return &State{
 		store: store, ledger: ledger, gate: gate, coldDue: Never,
-		slots:     map[int64]*slot{},
-		returning: queue{byDue: true}, leased: queue{byDue: true}, waiting: queue{byDue: true},
+		slots:       map[int64]*slot{},
+		readyQueues: newReadyQueues(), leased: queue{byDue: true}, waiting: queue{byDue: true},
 	}
 }
 
@@ -145,16 +147,13 @@ func (s *State) Admit(offset int64, source int, keys Keys, attempts int) error {
 	if m == nil {
 		m = new(slot)
 	}
-	*m = slot{Row: Row{Offset: offset, Source: source, Attempts: attempts}, serial: m.serial, dirtyAt: None}
+	*m = slot{Row: Row{Offset: offset, Source: source, Attempts: attempts, Share: keys[TurnLine]}, serial: m.serial, dirtyAt: None}
+	keys[TurnLine] = 0
 	if err := s.joinLines(&m.Row, keys); err != nil {
 		return err
 	}
 	s.slots[offset] = m
-	if m.isFirstInLines() {
-		s.move(m, Ready)
-	} else {
-		s.move(m, Parked)
-	}
+	s.offer(m, false)
 	return nil
 }
 
@@ -218,9 +217,8 @@ func (s *State) move(m *slot, to Status) {
 }
 
 func (s *State) moveUntil(m *slot, to Status, due int64) {
-	if q := s.queueOf(m); q != nil {
-		q.remove(m)
-	}
+	from := m.Status
+	s.dequeue(m)
 	if m.Status == Leased && to != Leased {
 		s.endLease(m, to)
 	}
@@ -229,6 +227,15 @@ func (s *State) moveUntil(m *slot, to Status, due int64) {
 	m.Status, m.Due = to, due
 	s.enqueue(m)
 	s.touch(m)
+	if s.rounds != nil {
+		s.rounds.noteMove(m, from, to)
+	}
+}
+
+func (s *State) dequeue(m *slot) {
+	if q := s.queueOf(m); q != nil {
+		q.remove(m)
+	}
 }
 
 func (s *State) enqueue(m *slot) {
@@ -241,10 +248,10 @@ func (s *State) queueOf(m *slot) *queue {
 	switch {
 	case m.Status == Ready && m.Crashes >= suspectAfter:
 		return &s.suspects
-	case m.Status == Ready && m.Due != 0:
-		return &s.returning
+	case m.Status == Ready && s.takesTurns(m):
+		return s.rounds.laneOf(m.Share).queueFor(m)
 	case m.Status == Ready:
-		return &s.inPlace
+		return s.queueFor(m)
 	case m.Status == Leased && m.Due != Never:
 		return &s.leased
 	case m.Status == Waiting:

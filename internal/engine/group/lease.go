@@ -8,6 +8,10 @@ type Member struct {
 	MaxAttempts int // A negative number means no limit.
 	Backoff     []time.Duration
 	Jitter      float64
+	// Rate is for the caller to wait for. Take spends it.
+	Rate Meter
+	// Late is by how much the member overslept its last wait for a rate: see Meter.Spend.
+	Late time.Duration
 
 	Held, Bytes int
 	left        bool
@@ -59,7 +63,7 @@ const (
 	Permanent                     // It is given up.
 	Snooze                        // It waits for After.
 	NoRoom                        // It waits for at least After, and the member rests.
-	Outage                        // It keeps its place, and the member probes.
+	Outage                        // It keeps its place, and the member probes, or its key does where keys take turns.
 )
 
 // End is how a lease has ended without its holder's answer.
@@ -95,6 +99,11 @@ func (s *State) Take(l *Lease, to *Member, now time.Time, renewed bool) bool {
 		s.isolate(m, After(now, to.Timeout))
 	}
 	s.returningWaits = m.Due != 0
+	s.leaveTurnLine(m)
+	to.Rate.spendOn(m.Offset, now, to.Late)
+	if s.takesTurns(m) {
+		s.rounds.serve(m, now, to.Late)
+	}
 	due := int64(Never)
 	if !renewed {
 		due = After(now, to.Timeout)
@@ -115,10 +124,13 @@ func (s *State) Take(l *Lease, to *Member, now time.Time, renewed bool) bool {
 	return true
 }
 
-// NextReady returns when time alone next gives Take something to do.
+// NextReady returns when time alone next gives Take something to do, but for Shares.NextWake.
 func (s *State) NextReady(now time.Time) int64 {
 	if s.Paused(now) {
 		return s.gate.until
+	}
+	if s.rounds != nil && !s.hasRoomForRetries() { // A lease or a commit makes room.
+		return Never
 	}
 	return min(s.waiting.firstDue(), s.coldDue)
 }
@@ -147,6 +159,7 @@ func (s *State) Leave(member *Member) {
 // Revoke ends every lease of a State that is being discarded.
 func (s *State) Revoke() {
 	s.revoked = true
+	s.SetShares(nil)
 	for _, m := range s.slots {
 		if m.Status == Leased {
 			s.giveBack(m)
@@ -185,10 +198,34 @@ func (l *Lease) answer() (bool, error) {
 	return true, nil
 }
 
-// Ack finishes the message as a success, which ends its holder's outage.
+// Refund has a lease that will not be delivered count against no rate. Its end must follow.
+func (l *Lease) Refund() {
+	if !l.Held() {
+		return
+	}
+	l.slot.holder.Rate.refund(l.Offset)
+	if l.state.takesTurns(l.slot) {
+		l.state.rounds.shares.of(l.slot.Share).meter.refund(l.Offset)
+	}
+}
+
+// LacksShare reports whether the message was admitted before keys took turns. It then needs Reassign, in place of delivery.
+func (l *Lease) LacksShare() bool { return l.state.rounds != nil && l.Held() && l.slot.Share == 0 }
+
+// Reassign undoes a lease that LacksShare, and has its message wait for the turn of a share.
+func (l *Lease) Reassign(share uint64) {
+	m := l.slot
+	l.Refund()
+	m.Attempts, m.Alone = m.Attempts-1, false
+	l.state.move(m, Parked)
+	m.Share = share
+	l.state.offer(m, l.Returning)
+}
+
+// Ack finishes the message as a success, which ends its holder's outage and its key's.
 func (l *Lease) Ack() error {
 	if l.Held() {
-		l.slot.holder.pace = pace{}
+		l.state.noteSuccess(l.slot)
 	}
 	return l.End(Acked)
 }
@@ -287,7 +324,7 @@ func (s *State) fail(m *slot, f Failure, now time.Time) {
 	case f.Kind == NoRoom:
 		s.postponeUnspent(m, max(f.After, policy.noteNoRoom(s.counts[Waiting], now)), now)
 	case f.Kind == Outage:
-		policy.noteOutage(m, now)
+		s.paceOf(m).noteOutage(m, now)
 		s.giveBack(m)
 	}
 	if watcher != nil {
@@ -322,6 +359,34 @@ func (s *State) postponeUnspent(m *slot, wait time.Duration, now time.Time) {
 	m.Attempts--
 	m.Released = true
 	s.postpone(m, wait, now)
+}
+
+// paceOf returns what an outage of a leased message holds back: its key if keys take turns, and otherwise its holder.
+func (s *State) paceOf(m *slot) *pace {
+	if !s.takesTurns(m) {
+		return &m.holder.pace
+	}
+	sh := s.rounds.shares.of(m.Share)
+	if sh.outage == nil {
+		sh.outage = new(pace)
+	}
+	return sh.outage
+}
+
+func (s *State) noteSuccess(m *slot) {
+	m.holder.pace = pace{}
+	if s.takesTurns(m) {
+		s.rounds.shares.of(m.Share).outage = nil
+	}
+}
+
+// InOutage reports whether an outage holds back the message's key, or else a member.
+func (l *Lease) InOutage(member *Member) bool {
+	if !l.state.takesTurns(l.slot) {
+		return member.InOutage()
+	}
+	sh := l.state.rounds.shares.byKey[l.slot.Share]
+	return sh != nil && sh.outage != nil
 }
 
 func (s *State) endLease(m *slot, to Status) {

@@ -15,7 +15,7 @@ const (
 	roomRest = 50 * time.Millisecond
 )
 
-// pace holds a Member back after failures that are not a message's fault. An ack
+// pace holds a Member or a key back after failures that are not a message's fault. An ack
 // resets it. The zero value holds nothing back.
 type pace struct {
 	resumeAt   int64
@@ -27,11 +27,13 @@ type pace struct {
 
 // ResumeAt returns the time before which the member must take nothing. That is
 // Never while a probe is out.
-func (m *Member) ResumeAt() int64 {
-	if m.pace.probe != nil {
+func (m *Member) ResumeAt() int64 { return m.pace.nextProbe() }
+
+func (p *pace) nextProbe() int64 {
+	if p.probe != nil {
 		return Never
 	}
-	return m.pace.resumeAt
+	return p.resumeAt
 }
 
 // InOutage reports whether the member has met an outage, and acked nothing since.
@@ -44,16 +46,17 @@ type Hold struct {
 }
 
 // Outage describes the one that the member is in.
-func (m *Member) Outage() Hold { return Hold{m.pace.since, m.ResumeAt(), m.pace.cause} }
+func (m *Member) Outage() Hold { return m.pace.hold() }
+
+func (p *pace) hold() Hold { return Hold{p.since, p.nextProbe(), p.cause} }
 
 // noteOutage counts only the first failure and those of probes, since the other
 // leases that fail were taken before the outage was known.
-func (m *Member) noteOutage(failed *slot, now time.Time) {
-	p := &m.pace
+func (p *pace) noteOutage(failed *slot, now time.Time) {
 	p.since, p.cause = cmp.Or(p.since, now.UnixMilli()), failed.Cause
-	if !m.InOutage() || failed == p.probe {
+	if p.probePause == 0 || failed == p.probe {
 		p.probePause = min(max(2*p.probePause, firstProbePause), longestProbePause)
-		p.resumeAt = After(now, m.jittered(p.probePause))
+		p.resumeAt = After(now, failed.holder.jittered(p.probePause))
 	}
 }
 

@@ -1,12 +1,17 @@
 package group
 
-import "container/heap"
+import (
+	"cmp"
+	"container/heap"
+)
 
 // queue is a min-heap of slots. A slot is in one queue at most.
 type queue struct {
 	slots []*slot
 	byDue bool
 }
+
+func byOffset(a, b *slot) int { return cmp.Compare(a.Offset, b.Offset) }
 
 func (q *queue) add(m *slot)    { heap.Push(q, m) }
 func (q *queue) remove(m *slot) { heap.Remove(q, m.heapAt) }

@@ -46,8 +46,14 @@ func (b *Batch) PutRow(id int64, row group.Row) (grown int) {
 	order, unique := row.Lines[group.OrderLine], row.Lines[group.UniqueLine]
 	f := ints(int64(row.Source), int64(row.Status), int64(row.Attempts), int64(row.Crashes), bit(row.Alone), row.Due, int64(order.Key), order.Next)
 	f = f.text(row.Cause).ints(bit(row.Released)|int64(row.Reason)<<1, order.Previous, row.DueSince-row.Due, int64(row.MaxBatch))
-	if unique.Key != 0 {
+	if unique.Key != 0 || row.Share != 0 {
 		f = f.ints(int64(unique.Key), unique.Next, unique.Previous)
+	}
+	if row.Share != 0 {
+		f = f.ints(int64(row.Share))
+	}
+	if turn := row.Lines[group.TurnLine]; turn.Key != 0 { // Differences take fewer bytes.
+		f = f.ints(int64(turn.Key-row.Share), turn.Next, turn.Previous)
 	}
 	b.put(tableState, key, f)
 	return int(bit(old.Status == group.Done))
@@ -70,6 +76,10 @@ func parseRow(offset int64, f fields) group.Row {
 		row.Lines[group.OrderLine] = order
 	}
 	row.Lines[group.UniqueLine] = group.Link{Key: uint64(f.optional()), Next: f.optional(), Previous: f.optional()}
+	row.Share = uint64(f.optional())
+	if len(f) > 0 {
+		row.Lines[group.TurnLine] = group.Link{Key: row.Share + uint64(f.int()), Next: f.int(), Previous: f.int()}
+	}
 	return row
 }
 
