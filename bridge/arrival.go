@@ -54,8 +54,8 @@ func (r *reader) commitOnceThereIsRoom(ctx context.Context, arrivals []arrival, 
 		if !errors.Is(err, mq.ErrFull) || ctx.Err() != nil {
 			return err
 		}
-		r.full.note(err)
-		r.full.backOff(ctx)
+		r.full.Note(err)
+		r.full.BackOff(ctx)
 	}
 }
 
@@ -70,7 +70,7 @@ func (r *reader) commit(ctx context.Context, arrivals []arrival, place bookmark)
 		return r.saveBookmark(tx, place)
 	})
 	if err == nil && len(arrivals) > 0 {
-		r.full.note(nil)
+		r.full.Note(nil)
 	}
 	return err
 }

@@ -1,13 +1,15 @@
-// Package bridge carries topics between an mq.Broker and an Apache RocketMQ
-// cluster, so that programs on several machines exchange messages while each
-// goes on using its own store.
+// Package bridge connects mq to an Apache RocketMQ cluster, in two ways.
 //
-// A message leaves one side only once the other has it. It keeps its id, tag,
+// [Dial] returns an mq.Conn on the cluster itself, with no local store. It is for
+// when one store is not enough, or must not be lost.
+//
+// [Run] stores and forwards, for machines that are often offline: each keeps its own
+// store, and Run carries topics between that and the cluster. A message leaves one side only once the other has it. It keeps its id, tag,
 // keys, flag and properties, and its order among those of its OrderKey.
 //
 // RocketMQ's Go client has one logger for the whole process, which this package
 // leaves alone: quieten it with rlog.SetLogLevel or ROCKETMQ_GO_LOG_LEVEL. The
-// repository's docs/bridge.md has the details.
+// repository's docs/growing.md and docs/bridge.md have the details.
 package bridge
 
 import (
@@ -26,6 +28,7 @@ import (
 	"github.com/apache/rocketmq-client-go/v2/primitive"
 
 	"github.com/mq/mq"
+	"github.com/mq/mq/bridge/internal/outage"
 	"github.com/mq/mq/internal/record"
 )
 
@@ -114,7 +117,7 @@ func carry(ctx context.Context, stop context.CancelCauseFunc, b *mq.Broker, opts
 	if errors.Is(err, mq.ErrFull) {
 		work.Go(func() { // Forwarding is what makes room, so it cannot wait for this.
 			for errors.Is(err, mq.ErrFull) && ctx.Err() == nil {
-				pause(ctx, time.Second)
+				outage.Pause(ctx, time.Second)
 				_, err = l.saveOrigin(ctx, l.origin)
 			}
 		})
@@ -167,20 +170,14 @@ func (l *link) credentials() primitive.Credentials {
 func instanceName() string { return localPrefix + rand.Text() }
 
 func (o *Options) validate() error {
+	if err := validateAccess(o.NameServers, o.AccessKey, o.SecretKey); err != nil {
+		return err
+	}
 	switch {
-	case len(o.NameServers) == 0:
-		return invalid("no name server is given")
 	case len(o.Forward)+len(o.Mirror) == 0:
 		return invalid("there is no topic to forward or mirror")
-	case (o.AccessKey == "") != (o.SecretKey == ""):
-		return invalid("an access key and a secret key must be given together")
 	case record.IsReservedGroup(o.Group):
 		return invalid("group %q is reserved", o.Group)
-	}
-	for _, addr := range o.NameServers {
-		if parsed, err := netip.ParseAddrPort(addr); err != nil || parsed.Port() == 0 {
-			return invalid("name server %q is not an IP address and port, such as 10.0.0.5:9876", addr)
-		}
 	}
 	for _, topic := range slices.Concat(o.Forward, o.Mirror) {
 		if err := validateName("topic", topic, record.MaxTopic); err != nil {
@@ -188,6 +185,20 @@ func (o *Options) validate() error {
 		}
 	}
 	return validateName("group", o.Group, maxGroup)
+}
+
+func validateAccess(nameServers []string, accessKey, secretKey string) error {
+	if len(nameServers) == 0 {
+		return invalid("no name server is given")
+	} else if (accessKey == "") != (secretKey == "") {
+		return invalid("an access key and a secret key must be given together")
+	}
+	for _, addr := range nameServers {
+		if parsed, err := netip.ParseAddrPort(addr); err != nil || parsed.Port() == 0 {
+			return invalid("name server %q is not an IP address and port, such as 10.0.0.5:9876", addr)
+		}
+	}
+	return nil
 }
 
 var legalName = regexp.MustCompile(`^[\w%|-]+$`)

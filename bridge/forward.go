@@ -14,6 +14,7 @@ import (
 	"github.com/apache/rocketmq-client-go/v2/producer"
 
 	"github.com/mq/mq"
+	"github.com/mq/mq/bridge/internal/outage"
 )
 
 const (
@@ -44,11 +45,11 @@ type forwarder struct {
 	producer rocketmq.Producer
 	topic    string
 	log      *slog.Logger
-	outage   outage
+	outage   outage.Tracker
 	// sharedBy is the Group if this bridge mirrors the topic too. The store is
 	// then one of the Group's, so what it forwards has reached the Group already.
 	sharedBy     string
-	unsafeStores throttle // It spaces the warnings that the cluster has no safe copy.
+	unsafeStores outage.Throttle // It spaces the warnings that the cluster has no safe copy.
 }
 
 func (l *link) newForwarder(topic string) (*forwarder, error) {
@@ -58,7 +59,7 @@ func (l *link) newForwarder(topic string) (*forwarder, error) {
 		MaxAttempts: -1, // A kill spends an attempt.
 	})
 	log := l.Logger.With("forward", topic)
-	f := &forwarder{link: l, consumer: c, topic: topic, log: log, outage: outage{log: log}}
+	f := &forwarder{link: l, consumer: c, topic: topic, log: log, outage: outage.Tracker{Log: log}}
 	if slices.Contains(l.Mirror, topic) {
 		f.sharedBy = l.Group
 	}
@@ -92,25 +93,25 @@ func (f *forwarder) run(ctx context.Context) (err error) {
 		if err != nil && strings.HasPrefix(err.Error(), illegalMessage) {
 			return f.deadLetter(d, err)
 		}
-		f.outage.note(err)
+		f.outage.Note(err)
 		if err == nil {
 			return nil
 		}
 		// Holding the delivery keeps the backlog from being tried in its turn,
 		// and giving it back lets Broker.Shutdown finish.
-		f.outage.backOff(ctx)
+		f.outage.BackOff(ctx)
 		return d.Release()
 	})
 }
 
 func (f *forwarder) send(ctx context.Context, m *primitive.Message) error {
-	ctx, cancel := context.WithTimeout(ctx, max(f.outage.age(), minSendTimeout))
+	ctx, cancel := context.WithTimeout(ctx, max(f.outage.Age(), minSendTimeout))
 	defer cancel()
 	result, err := f.producer.SendSync(ctx, m)
 	if err != nil {
 		return err
 	}
-	if result.Status != primitive.SendOK && f.unsafeStores.allow() {
+	if result.Status != primitive.SendOK && f.unsafeStores.Allow() {
 		f.log.Warn("bridge: the cluster stores messages, but may lose them if their broker fails",
 			"id", result.MsgID, "broker", result.MessageQueue.BrokerName, "cause", shortfalls[result.Status])
 	}

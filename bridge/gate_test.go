@@ -1,6 +1,7 @@
 package bridge_test
 
 import (
+	"bytes"
 	"encoding/binary"
 	"io"
 	"net"
@@ -27,6 +28,8 @@ const (
 type gate struct {
 	addr  string
 	state atomic.Int32
+	// ignoresTimers has the broker take no notice of a timer, as one of version 4 does.
+	ignoresTimers atomic.Bool
 }
 
 func newGate(t testing.TB, cluster *mq.Broker) *gate {
@@ -57,22 +60,35 @@ func (g *gate) relay(client net.Conn, behind string) {
 		return
 	}
 	defer server.Close()
-	go func() { _, _ = io.Copy(server, client); server.Close() }()
-	for {
-		var size uint32
-		if binary.Read(server, binary.BigEndian, &size) != nil {
-			return
+	go func() {
+		defer server.Close()
+		for request := readFrame(client); request != nil; request = readFrame(client) {
+			if g.ignoresTimers.Load() {
+				request = bytes.ReplaceAll(request, []byte("TIMER_DELIVER_MS"), []byte("TIMER_DEQUEUE_MS"))
+			}
+			_, _ = server.Write(request)
 		}
-		frame := make([]byte, size)
-		if _, err := io.ReadFull(server, frame); err != nil {
-			return
-		}
+	}()
+	for response := readFrame(server); response != nil; response = readFrame(server) {
 		switch g.state.Load() {
 		case hangingUp:
 			return
 		case silent:
 			continue
 		}
-		_, _ = client.Write(append(binary.BigEndian.AppendUint32(nil, uint32(len(frame))), frame...))
+		_, _ = client.Write(response)
 	}
+}
+
+// readFrame returns a frame with its length, or nil at the end.
+func readFrame(from io.Reader) []byte {
+	var size uint32
+	if binary.Read(from, binary.BigEndian, &size) != nil {
+		return nil
+	}
+	frame := append(binary.BigEndian.AppendUint32(nil, size), make([]byte, size)...)
+	if _, err := io.ReadFull(from, frame[4:]); err != nil {
+		return nil
+	}
+	return frame
 }

@@ -4,11 +4,13 @@ import (
 	"fmt"
 	"strconv"
 	"strings"
+	"time"
 	"unicode/utf8"
 
 	"github.com/apache/rocketmq-client-go/v2/primitive"
 
 	"github.com/mq/mq"
+	"github.com/mq/mq/bridge/internal/cluster"
 	"github.com/mq/mq/internal/record"
 )
 
@@ -64,7 +66,7 @@ func decode(raw mq.RawRecord) mq.Record {
 // this store or has reached its Group. The record is given both as it came and decoded.
 func inbound(raw mq.RawRecord, r mq.Record, origin, group string) (e mq.Entry, foreign bool) {
 	last := stampOf(r)
-	if last.carrier == origin || last.reached == group {
+	if last.carrier == origin || last.reached == group || raw.Property(cluster.PropNote) != "" {
 		return e, false
 	}
 	e.RawRecord = mq.RawRecord{
@@ -78,6 +80,10 @@ func inbound(raw mq.RawRecord, r mq.Record, origin, group string) (e mq.Entry, f
 	if last.source != "" {
 		e.DedupKey = strings.TrimSuffix(r.System[propStamp], " "+last.reached) // A retry may follow a change of Options.
 	}
+	if due := time.UnixMilli(cluster.DueAt(raw)); due.After(time.Now()) { // A Cluster's delay has come early.
+		e.DeliverAt = due
+	}
+	e.SetProperty(cluster.PropRetry, "")
 	e.SetProperty(primitive.PropertyMinOffset, "")
 	e.SetProperty(primitive.PropertyMaxOffset, "")
 	e.SetProperty(record.PropID, r.ID)

@@ -14,6 +14,7 @@ import (
 
 	"github.com/mq/mq"
 	"github.com/mq/mq/bridge/internal/cluster"
+	"github.com/mq/mq/bridge/internal/outage"
 	"github.com/mq/mq/internal/record"
 	"github.com/mq/mq/internal/rocketmq/frame"
 )
@@ -38,11 +39,11 @@ type mirror struct {
 	shared    atomic.Bool         // The mirror has met another member of its group.
 	room      *semaphore.Weighted // It has heldBytes, which the readers share.
 	inflating sync.Mutex          // One body at a time is in memory at its full size.
-	full      outage
+	full      outage.Tracker
 	fail      context.CancelCauseFunc // It stops the mirror with an error of the store.
 
 	// Only run's goroutine uses the fields below.
-	outages map[site]*outage
+	outages map[site]*outage.Tracker
 	stops   map[cluster.Queue]func() // Each stops a reader, and waits for it.
 }
 
@@ -52,8 +53,8 @@ type site struct{ topic, broker string }
 func (l *link) newMirror() *mirror {
 	return &mirror{
 		link: l, local: l.broker.Log(), holder: cluster.HolderNamed(l.origin),
-		room: semaphore.NewWeighted(heldBytes), full: outage{log: l.Logger.With("mirror", l.Mirror)},
-		outages: map[site]*outage{}, stops: map[cluster.Queue]func(){},
+		room: semaphore.NewWeighted(heldBytes), full: outage.Tracker{Log: l.Logger.With("mirror", l.Mirror)},
+		outages: map[site]*outage.Tracker{}, stops: map[cluster.Queue]func(){},
 		client: cluster.New(cluster.Options{
 			NameServers: l.NameServers, Group: l.Group, ID: instanceName(), AccessKey: l.AccessKey, SecretKey: l.SecretKey,
 		}),
@@ -94,7 +95,7 @@ func (m *mirror) refresh(ctx context.Context) (complete bool) {
 	complete = true
 	note := func(p site, err error) {
 		if p.topic != retries && ctx.Err() == nil {
-			m.outageAt(p).note(err)
+			m.outageAt(p).Note(err)
 			complete = complete && err == nil
 		}
 	}
@@ -147,7 +148,7 @@ func (m *mirror) read(ctx context.Context, topic string, queues []cluster.Queue)
 		}
 		r := &reader{
 			mirror: m, queue: q, log: m.Logger.With("mirror", topic, "broker", q.Broker, "queue", q.ID),
-			outage: m.outageAt(site{topic, q.Broker}), trouble: outage{log: slog.New(slog.DiscardHandler)},
+			outage: m.outageAt(site{topic, q.Broker}), trouble: outage.Tracker{Log: slog.New(slog.DiscardHandler)},
 		}
 		ctx, cancel := context.WithCancel(ctx)
 		var running sync.WaitGroup
@@ -156,9 +157,9 @@ func (m *mirror) read(ctx context.Context, topic string, queues []cluster.Queue)
 	}
 }
 
-func (m *mirror) outageAt(p site) *outage {
+func (m *mirror) outageAt(p site) *outage.Tracker {
 	if m.outages[p] == nil {
-		m.outages[p] = &outage{log: m.Logger.With("mirror", p.topic)}
+		m.outages[p] = &outage.Tracker{Log: m.Logger.With("mirror", p.topic)}
 	}
 	return m.outages[p]
 }

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/mq/mq/bridge/internal/cluster"
+	"github.com/mq/mq/bridge/internal/outage"
 )
 
 // A reader stops adding pulls to one commit at either of these sizes. The
@@ -20,9 +21,9 @@ type reader struct {
 	*mirror
 	queue   cluster.Queue
 	log     *slog.Logger
-	outage  *outage // The readers of one topic and broker share it, and it logs.
-	trouble outage  // This is the reader's own, which sets its pauses.
-	held    int64   // This is the reader's part of the mirror's room.
+	outage  *outage.Tracker // The readers of one topic and broker share it, and it logs.
+	trouble outage.Tracker  // This is the reader's own, which sets its pauses.
+	held    int64           // This is the reader's part of the mirror's room.
 
 	// locate sets the fields below.
 	next       int64         // the offset to pull next
@@ -48,10 +49,10 @@ func (r *reader) run(ctx context.Context) {
 			r.fail(fatal.error)
 			return
 		} else if !errors.Is(err, errRewritten) {
-			r.outage.note(fmt.Errorf("broker %q, queue %d, offset %d: %w", r.queue.Broker, r.queue.ID, r.next, err))
+			r.outage.Note(fmt.Errorf("broker %q, queue %d, offset %d: %w", r.queue.Broker, r.queue.ID, r.next, err))
 		}
-		r.trouble.note(err)
-		r.trouble.backOff(ctx)
+		r.trouble.Note(err)
+		r.trouble.BackOff(ctx)
 	}
 }
 
@@ -69,11 +70,11 @@ func (r *reader) follow(ctx context.Context) error {
 			return err
 		}
 		if first {
-			r.outage.note(nil)
-			r.trouble.note(nil)
+			r.outage.Note(nil)
+			r.trouble.Note(nil)
 		}
 		if r.next == r.confirmed {
-			pause(ctx, minPause) // A broker may answer at once that it has nothing.
+			outage.Pause(ctx, outage.MinPause) // A broker may answer at once that it has nothing.
 		} else if err := r.keep(ctx, got); err != nil {
 			return err
 		}

@@ -20,6 +20,7 @@ import (
 
 	"github.com/mq/mq"
 	"github.com/mq/mq/bridge"
+	"github.com/mq/mq/internal/conformance"
 	"github.com/mq/mq/mqtest"
 	"github.com/mq/mq/remoting"
 )
@@ -37,6 +38,11 @@ var topics = []string{topic}
 // The race detector may report a race inside the client, between its Shutdown and a rebalance.
 func TestMain(m *testing.M) {
 	rlog.SetLogLevel("fatal")
+	conformance.Main(dialQuietly)
+	if os.Getenv(workerVariable) != "" {
+		fmt.Fprintln(os.Stderr, work(os.Args[1], os.Args[2], os.Args[3]))
+		os.Exit(1)
+	}
 	if role := os.Getenv(roleVariable); role != "" {
 		fmt.Fprintln(os.Stderr, play(role, os.Args[1], os.Args[2]))
 		os.Exit(1)
@@ -53,7 +59,7 @@ func newCluster(t testing.TB, opts ...mq.Options) (*mq.Broker, []string) {
 
 // serveAt serves a broker at an address that an earlier server has given up, or at a new one.
 func serveAt(t testing.TB, b *mq.Broker, addr string) *remoting.Server {
-	s, err := remoting.Listen(b, addr, remoting.Options{})
+	s, err := remoting.Listen(b, addr, remoting.Options{CheckInterval: time.Second})
 	require.NoError(t, err)
 	t.Cleanup(func() { assert.NoError(t, s.Close()) })
 	return s

@@ -1,9 +1,11 @@
-// Package cluster makes the requests of a consumer to a RocketMQ cluster.
+// Package cluster makes the requests to a RocketMQ cluster for which RocketMQ's Go client does not serve.
 //
 // It sends what the pull consumer of RocketMQ's Go client sends. That consumer
 // itself cannot be held to a limit on memory: it reads ahead in every queue at
 // once, and inflates all the bodies of a pull before its caller sees any. This
 // package pulls only when asked to, and returns records as they are stored.
+//
+// It also makes the sends that the client's producer cannot: see [Client.Send].
 package cluster
 
 import (
@@ -23,28 +25,42 @@ import (
 
 // These are the codes of requests.
 const (
+	askSend              = 10
 	askPull              = 11
 	askOffset            = 14
 	askCommit            = 15
 	askOffsetAt          = 29
+	askEnd               = 30
 	askHeartbeat         = 34
+	askLeave             = 35
+	askEndTransaction    = 37
 	askMembers           = 38
+	noticeCheck          = 39
 	noticeMembersChanged = 40
+	askLock              = 41
+	askUnlock            = 42
 	askRoute             = 105
+	askBrokers           = 106
 )
 
 // These are the codes of responses.
 const (
-	codeOK           = 0
-	codeError        = 1
-	codeUnsupported  = 3
-	codeNoPermission = 16
-	codeNoTopic      = 17
-	codeNoNewMessage = 19
-	codePullAgain    = 20
-	codeOffsetMoved  = 21
-	codeNoOffset     = 22
-	codeNotLeader    = 501 // A static topic has no such queue at this broker.
+	codeOK             = 0
+	codeError          = 1
+	codeBusy           = 2
+	codeUnsupported    = 3
+	codeFlushTimeout   = 10
+	codeNoReplica      = 11
+	codeReplicaTimeout = 12
+	codeIllegal        = 13
+	codeUnavailable    = 14
+	codeNoPermission   = 16
+	codeNoTopic        = 17
+	codeNoNewMessage   = 19
+	codePullAgain      = 20
+	codeOffsetMoved    = 21
+	codeNoOffset       = 22
+	codeNotLeader      = 501 // A static topic has no such queue at this broker.
 )
 
 const (
@@ -67,6 +83,8 @@ type Options struct {
 	ID string
 	// AccessKey and SecretKey sign every request, unless they are empty.
 	AccessKey, SecretKey string
+	// Check, if set, gets each question of a broker about an open transaction. It must not block.
+	Check func(Half)
 }
 
 // Client is one member of a consumer group. It dials on demand, and is safe for concurrent use.
@@ -96,11 +114,30 @@ func (c *Client) Close() { c.close() }
 // Changes gets a value when the group may have other members than before.
 func (c *Client) Changes() <-chan struct{} { return c.changes }
 
-func (c *Client) noteChange() {
+// NoteChange gives Changes a value.
+func (c *Client) NoteChange() {
 	select {
 	case c.changes <- struct{}{}:
 	default:
 	}
+}
+
+func (c *Client) notice(addr string, notice *frame.Command) {
+	if notice.Code == noticeMembersChanged {
+		c.NoteChange()
+	} else if half, err := parseCheck(addr, notice); err == nil && c.opts.Check != nil {
+		c.opts.Check(half)
+	}
+}
+
+// Link returns a context that ends with the present connection to an address, and when
+// that took the place of an earlier one. The time is zero for the first.
+func (c *Client) Link(ctx context.Context, addr string) (open context.Context, redialled time.Time, err error) {
+	conn, err := c.connect(ctx, addr)
+	if err != nil {
+		return nil, time.Time{}, err
+	}
+	return conn.open, conn.redialled, nil
 }
 
 // Connections returns how many connections the client has made to an address.
@@ -120,7 +157,7 @@ func (c *Client) connect(ctx context.Context, addr string) (*conn, error) {
 	if known != nil && known.open.Err() == nil {
 		return known, nil
 	}
-	fresh, err := dial(ctx, c.life, addr, c.noteChange)
+	fresh, err := dial(ctx, c.life, addr, func(notice *frame.Command) { c.notice(addr, notice) })
 	if err != nil {
 		return nil, err
 	}
@@ -130,10 +167,13 @@ func (c *Client) connect(ctx context.Context, addr string) (*conn, error) {
 		fresh.end(nil)
 		return c.conns[addr], nil
 	}
+	if known != nil {
+		fresh.redialled = time.Now()
+	}
 	c.conns[addr] = fresh
 	c.dials[addr]++
 	if known != nil && known.lastHeartbeat.Load() != nil {
-		c.noteChange() // A broker forgets a member whose connection has ended.
+		c.NoteChange() // A broker forgets a member whose connection has ended.
 	}
 	return fresh, nil
 }
@@ -154,12 +194,32 @@ func (c *Client) call(ctx context.Context, timeout time.Duration, addr string, r
 		return nil, err
 	case response.Code == codeOK || slices.Contains(expected, response.Code):
 		return response, nil
-	case response.Code == codeNoPermission || request.Code == askHeartbeat: // Brokers 4.x refuse a key with the general code 1.
-		return nil, fmt.Errorf("%s refuses the request; check the access key and its permissions (code %d: %.200s)", addr, response.Code, response.Remark)
-	default:
-		return nil, fmt.Errorf("%s answers with code %d: %.200s", addr, response.Code, response.Remark)
 	}
+	// Brokers 4.x refuse a key with the general code 1.
+	return nil, &Refusal{Addr: addr, Code: response.Code, Remark: response.Remark, aboutKey: request.Code == askHeartbeat}
 }
+
+// Refusal is a server's answer that it has not carried out a request.
+type Refusal struct {
+	Addr   string
+	Code   int32
+	Remark string
+
+	aboutKey bool
+}
+
+func (r *Refusal) Error() string {
+	if r.aboutKey || r.Code == codeNoPermission {
+		return fmt.Sprintf("%s refuses the request; check the access key and its permissions (code %d: %.200s)", r.Addr, r.Code, r.Remark)
+	}
+	return fmt.Sprintf("%s answers with code %d: %.200s", r.Addr, r.Code, r.Remark)
+}
+
+// IsPassing reports whether the server is only busy, or is starting or stopping.
+func (r *Refusal) IsPassing() bool { return r.Code == codeBusy || r.Code == codeUnavailable }
+
+// BlamesMessage reports whether the server will never take the message that was sent.
+func (r *Refusal) BlamesMessage() bool { return r.Code == codeIllegal }
 
 // sign adds a signature of the fields' values, in the order of their names, and of the body.
 func (c *Client) sign(request *frame.Command) {

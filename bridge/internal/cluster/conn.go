@@ -22,6 +22,7 @@ type conn struct {
 	open   context.Context // It ends with the cause of the connection's end.
 	end    context.CancelCauseFunc
 
+	redialled     time.Time                 // It is zero unless an earlier connection to the address has ended.
 	lastHeartbeat atomic.Pointer[time.Time] // It is nil until a broker has accepted one.
 
 	writing sync.Mutex
@@ -31,9 +32,9 @@ type conn struct {
 	waiting  map[int32]chan *frame.Command
 }
 
-// dial opens a connection that lasts at most as long as life. Each notice that
-// a group's members have changed calls changed.
-func dial(ctx, life context.Context, addr string, changed func()) (*conn, error) {
+// dial opens a connection that lasts at most as long as life. Each notice of
+// changed members or of an open transaction calls noticed.
+func dial(ctx, life context.Context, addr string, noticed func(*frame.Command)) (*conn, error) {
 	socket, err := (&net.Dialer{Timeout: briefTimeout}).DialContext(ctx, "tcp", addr)
 	if err != nil {
 		return nil, err
@@ -41,7 +42,7 @@ func dial(ctx, life context.Context, addr string, changed func()) (*conn, error)
 	c := &conn{socket: socket, waiting: map[int32]chan *frame.Command{}}
 	c.open, c.end = context.WithCancelCause(life)
 	context.AfterFunc(c.open, func() { _ = socket.Close() })
-	go func() { c.end(fmt.Errorf("the connection to %s ended: %w", addr, c.receive(changed))) }()
+	go func() { c.end(fmt.Errorf("the connection to %s ended: %w", addr, c.receive(noticed))) }()
 	return c, nil
 }
 
@@ -53,7 +54,7 @@ func (c *conn) Read(p []byte) (int, error) {
 	return c.socket.Read(p)
 }
 
-func (c *conn) receive(changed func()) error {
+func (c *conn) receive(noticed func(*frame.Command)) error {
 	in := bufio.NewReader(c)
 	for {
 		command, err := frame.Read(in)
@@ -65,8 +66,8 @@ func (c *conn) receive(changed func()) error {
 			case c.takeCall(command.Opaque) <- command:
 			default: // The caller has given up.
 			}
-		case command.Code == noticeMembersChanged:
-			changed()
+		case command.Code == noticeMembersChanged || command.Code == noticeCheck:
+			noticed(command)
 		case command.Flag&frame.Oneway == 0:
 			c.write(&frame.Command{Code: codeUnsupported, Flag: frame.Response, Opaque: command.Opaque})
 		}

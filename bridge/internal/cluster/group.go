@@ -12,8 +12,12 @@ import (
 
 type heartbeat struct {
 	ClientID  string     `json:"clientID"`
-	Producers []struct{} `json:"producerDataSet"`
+	Producers []producer `json:"producerDataSet"`
 	Consumers []consumer `json:"consumerDataSet"`
+}
+
+type producer struct {
+	Group string `json:"groupName"`
 }
 
 type consumer struct {
@@ -74,7 +78,17 @@ func (c *Client) sendHeartbeat(ctx context.Context, addr string, topics []string
 			Topic: topic, Expression: "*", Type: "TAG", Tags: []string{}, Codes: []int32{}, Version: c.started.UnixNano(),
 		})
 	}
-	body, err := json.Marshal(heartbeat{c.opts.ID, []struct{}{}, []consumer{self}})
+	return c.beat(ctx, addr, heartbeat{c.opts.ID, []producer{}, []consumer{self}})
+}
+
+// Leave takes the client out of its group at a broker, which would otherwise notice only a moment after Close.
+func (c *Client) Leave(ctx context.Context, addr string) error {
+	_, err := c.call(ctx, briefTimeout, addr, frame.Command{Code: askLeave, Fields: map[string]string{"clientID": c.opts.ID, "consumerGroup": c.opts.Group}})
+	return err
+}
+
+func (c *Client) beat(ctx context.Context, addr string, h heartbeat) error {
+	body, err := json.Marshal(h)
 	if err == nil {
 		_, err = c.call(ctx, briefTimeout, addr, frame.Command{Code: askHeartbeat, Body: body})
 	}

@@ -58,6 +58,17 @@ func (c *Client) OffsetAt(ctx context.Context, q Queue, storeTime int64) (int64,
 	return max(offset, 0), err
 }
 
+// End returns the offset that a queue's next record will get.
+func (c *Client) End(ctx context.Context, q Queue) (int64, error) {
+	fields := c.fieldsFor(q)
+	delete(fields, "consumerGroup")
+	response, err := c.call(ctx, longTimeout, q.Addr, frame.Command{Code: askEnd, Fields: fields})
+	if err != nil {
+		return 0, err
+	}
+	return integer(response, "offset")
+}
+
 // Commit tells the cluster that the group has finished all before an offset.
 func (c *Client) Commit(ctx context.Context, q Queue, offset int64) error {
 	return c.commit(ctx, q, offset)
