@@ -3,6 +3,7 @@ package main
 import (
 	"crypto/rand"
 	"crypto/subtle"
+	"encoding/json"
 	"fmt"
 	"log/slog"
 	"net"
@@ -134,18 +135,31 @@ type gate struct {
 
 func (g *gate) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	token, rest, hasSlash := strings.Cut(strings.TrimPrefix(r.URL.Path, "/"), "/")
+	w.Header().Set("Server", "mqctl") // The page goes by this when it advises on a lost connection.
 	switch {
 	case !g.isOwnHost(r.Host):
 		http.Error(w, "This is not the host that 'mqctl web' listens on. Use the address that it has printed.", http.StatusMisdirectedRequest)
 	case subtle.ConstantTimeCompare([]byte(token), []byte(g.token)) != 1:
-		http.Error(w, "The token is missing or wrong. Use the address that 'mqctl web' has printed.", http.StatusForbidden)
+		refuse(w, rest, http.StatusForbidden, "wrong-address",
+			"The token is missing or wrong. 'mqctl web' prints a new address each time it starts; open the latest.")
 	case strings.Contains(rest, ".."): // A proxy must not reach what lies beside the page.
-		http.NotFound(w, r)
+		refuse(w, rest, http.StatusNotFound, "not-found", `There is nothing here, since no name has ".." in it.`)
 	case !hasSlash:
 		http.Redirect(w, r, "/"+token+"/", http.StatusTemporaryRedirect)
 	default:
 		http.StripPrefix("/"+token, g.page).ServeHTTP(w, r)
 	}
+}
+
+// refuse answers a request for the API in its JSON, so that the page can show the cause, and any other in plain text.
+func refuse(w http.ResponseWriter, path string, status int, code, cause string) {
+	if !strings.HasPrefix(path, "api/") {
+		http.Error(w, cause, status)
+		return
+	}
+	w.Header().Set("Content-Type", "application/json")
+	w.WriteHeader(status)
+	_ = json.NewEncoder(w).Encode(api.Error{Message: cause, Code: code}) // It fails only if the client has gone.
 }
 
 // isOwnHost refuses other names, which a site could have pointed at this machine. Any port will do, as in a tunnel.

@@ -134,7 +134,7 @@ func TestUsersTextStaysText(t *testing.T) {
 	for list, columns := range map[string][]string{
 		"#/topics/orders":           {column("Body"), column("Tag"), column("Keys")},
 		"#/topics/orders/scheduled": {column("Body"), column("Tag")},
-		"#/groups/billing":          {column("Body"), column("Order key"), column("Last error")},
+		"#/groups/billing":          {column("Body"), column("Keys"), column("Last error")},
 		"#/groups/billing/dead":     {column("Body"), column("Last error")},
 	} {
 		p.visit(list)

@@ -53,7 +53,7 @@ func TestBrowseFromATime(t *testing.T) {
 	p.choose("From a time", localTime(noon))
 	p.click("Go to time")
 	p.seesExactly(column("Body"), "at", "after")
-	assert.Equal(t, strings.Replace(localTime(noon), "T", " ", 1), p.texts(column("Stored"))[0])
+	assert.Equal(t, strings.Replace(localTime(noon), "T", " ", 1)+" UTC+05:30", p.texts(column("Stored"))[0])
 
 	p.choose("From a time", localTime(noon.Add(time.Hour)))
 	p.click("Go to time")

@@ -8,10 +8,12 @@
 import { parseRoute } from "./lib/address.js";
 import { changes, getAll } from "./lib/api.js";
 import { patch } from "./lib/dom.js";
+import { keepFocus } from "./lib/focus.js";
 import { isListHeld } from "./lib/hold.js";
 import { Poller } from "./lib/poller.js";
 import { ignoreRepeatedPresses } from "./lib/presses.js";
 import { enterEntry } from "./lib/scroll.js";
+import { lateAnswers } from "./lib/slow.js";
 import { Traffic } from "./lib/traffic.js";
 import { frame } from "./parts/frame.js";
 import { viewOf } from "./views/routes.js";
@@ -85,6 +87,7 @@ function draw() {
     paused: poller.paused,
     togglePause,
   }));
+  keepFocus();
 }
 
 function togglePause() {
@@ -95,4 +98,5 @@ function togglePause() {
 ignoreRepeatedPresses();
 addEventListener("hashchange", navigate);
 changes.addEventListener("change", () => poller.run());
+lateAnswers.addEventListener("answer", () => poller.run({ timed: true }));
 navigate();

@@ -4,8 +4,9 @@ import { address } from "../lib/address.js";
 import { get, post } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { count, dateTime, plural } from "../lib/format.js";
-import { act, ask, field, timeField } from "../parts/dialog.js";
+import { act, ask, field } from "../parts/dialog.js";
 import { button, notice } from "../parts/layout.js";
+import { timeField, timeOf } from "../parts/time.js";
 
 export function groupButtons(group) {
   // Pause and Resume are one element, so that it keeps the focus.
@@ -31,8 +32,9 @@ async function beginSeek({ name }) {
 }
 
 function askWhereToSeek(name, topicControl) {
+  const initial = Date.now();
   function onchange({ target }) {
-    target.form.elements.time.disabled = target.value !== "time";
+    target.form.elements.when.disabled = target.value !== "time";
   }
   ask({
     title: `Seek ${name}`,
@@ -41,12 +43,12 @@ function askWhereToSeek(name, topicControl) {
       field("Topic", null, topicControl),
       field("To", null, h("select", { name: "to", onchange },
         option("time", "A time"), option("earliest", "The oldest message"), option("latest", "The end"))),
-      timeField("Time", Date.now()),
+      timeField({ label: "Time", initial }),
     ],
     confirm: "Count",
-    async submit({ topic, to, time }) {
-      const seek = { topic, to: to === "time" ? new Date(time).toISOString() : to };
-      const place = { earliest: "the oldest message", latest: "the end" }[to] ?? dateTime(time);
+    async submit({ topic, to, ...values }) {
+      const seek = { topic: topic.trim(), to: to === "time" ? timeOf(values, initial) : to };
+      const place = { earliest: "the oldest message", latest: "the end" }[to] ?? dateTime(seek.to);
       const backlog = await post(["groups", name, "seek"], { ...seek, dryRun: true });
       return () => askToSeek(name, seek, place, backlog);
     },

@@ -1,10 +1,11 @@
 // Moving and cancelling a scheduled message.
 
-import { post } from "../lib/api.js";
+import { get, post } from "../lib/api.js";
 import { h } from "../lib/dom.js";
-import { dateTime } from "../lib/format.js";
-import { ask, timeField } from "../parts/dialog.js";
+import { dateTime, relative } from "../lib/format.js";
+import { ask } from "../parts/dialog.js";
 import { button } from "../parts/layout.js";
+import { timeField, timeOf } from "../parts/time.js";
 
 // scheduledButtons calls `done` after an action, which ends the message's present address.
 export function scheduledButtons(topic, message, done) {
@@ -15,14 +16,29 @@ export function scheduledButtons(topic, message, done) {
 }
 
 function askToMove(topic, { ref, due }, done) {
+  async function move(deliverAt, report) {
+    await post(["topics", topic, "reschedule"], { ref, deliverAt });
+    done?.();
+    return report;
+  }
   ask({
     title: "Move this message",
-    content: timeField("Deliver at", due),
+    draft: `move ${ref}`,
+    content: timeField({ label: "Deliver at", initial: due }),
     confirm: "Move",
-    async submit({ time }) {
-      await post(["topics", topic, "reschedule"], { ref, deliverAt: new Date(time).toISOString() });
-      done?.();
-      return `Moved to ${dateTime(time)}.`;
+    async submit(values) {
+      const time = timeOf(values, due);
+      const now = Date.parse((await get("overview")).now); // The browser's clock may be another.
+      if (Date.parse(time) > now) {
+        return move(time, `Moved to ${dateTime(time)}.`);
+      }
+      return () => ask({
+        title: "Deliver this message now?",
+        content: h("p", {}, `${dateTime(time)} has passed (${relative(time, now)}), so the message is delivered at once. That cannot be undone.`),
+        confirm: "Deliver now",
+        danger: true,
+        submit: () => move(time, "The message is being delivered."),
+      });
     },
   });
 }

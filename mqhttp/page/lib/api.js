@@ -10,6 +10,9 @@ const signedOutCodes = ["unauthorized", "forbidden"];
 // Another site cannot set Mq-Client, so it tells the API that a change comes from this page.
 const postHeaders = { "Content-Type": "application/json", "Mq-Client": "page" };
 
+// restartAdvice is set once an answer has come through mqctl web, whose address ends with it.
+let restartAdvice = "";
+
 // changes fires "change" after each request that may have changed the store.
 export const changes = new EventTarget();
 
@@ -21,12 +24,18 @@ export function get(resource, signal = new AbortController().signal) {
 }
 
 // getAll gets named resources at the same time, and returns their answers under the same names.
+// A function in place of a resource gives the answer itself.
 export async function getAll(resources, signal) {
-  const answers = Object.entries(resources).map(async ([name, resource]) => [name, await get(resource, signal)]);
+  const answers = Object.entries(resources).map(async ([name, resource]) => [name, await (typeof resource === "function" ? resource() : get(resource, signal))]);
   return Object.fromEntries(await Promise.all(answers));
 }
 
 export async function post(path, body = {}) {
+  // The browser or a proxy would take these for steps along the path.
+  const unfit = path.find((name) => /^\.?$|\.\.|\//.test(name));
+  if (unfit !== undefined) {
+    throw new Error(`${unfit ? `"${unfit}" is not a name` : "The name is blank"}. A name has ASCII letters, digits and _ - % | only.`);
+  }
   try {
     return await request(address(path), { method: "POST", headers: postHeaders, body: JSON.stringify(body) });
   } finally {
@@ -38,8 +47,11 @@ async function request(resource, options) {
   // A redirect comes from the application's sign-in, which only a reload can show.
   const response = await fetch(apiURL(resource), { ...options, cache: "no-store", redirect: "manual" }).catch((cause) => {
     const doubt = options.method === "POST" ? " The change may or may not have been made." : "";
-    throw new Error(`The application does not answer.${doubt}`, { cause });
+    throw new Error(`The application does not answer.${doubt}${restartAdvice}`, { cause });
   });
+  if (response.headers.get("Server") === "mqctl") {
+    restartAdvice = " If mqctl web has stopped, start it again and open the new address that it prints.";
+  }
   const answer = await response.json().catch(() => null);
   if (response.ok && answer) {
     return answer;

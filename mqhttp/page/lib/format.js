@@ -54,7 +54,21 @@ export function localISO(time) {
   return new Date(date - date.getTimezoneOffset() * 60_000).toJSON()?.slice(0, -5);
 }
 
-export const dateTime = (time) => localISO(time)?.replace("T", " ") ?? time;
+// utcOffset names the browser's zone at a time, as in "UTC+05:30". It tells the two turns of a repeated hour apart.
+export function utcOffset(time) {
+  const minutes = Math.round(-new Date(time).getTimezoneOffset());
+  const hoursAndMinutes = new Date(Math.abs(minutes) * 60_000).toISOString().slice(11, 16);
+  return minutes === 0 ? "UTC" : `UTC${minutes < 0 ? "-" : "+"}${hoursAndMinutes}`;
+}
+
+// dateTime gives "2026-03-01 09:30:00 UTC+01:00", with any fraction after the seconds.
+export function dateTime(time, fraction = "") {
+  const local = localISO(time);
+  return local ? `${local.replace("T", " ")}${fraction} ${utcOffset(time)}` : time;
+}
+
+// preciseTime is dateTime with the milliseconds of a time from the API.
+export const preciseTime = (stamp) => dateTime(stamp, stamp.match(/\.\d+/)?.[0]);
 
 export const clock = (time) => localISO(time).slice(-8);
 

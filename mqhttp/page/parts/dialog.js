@@ -1,16 +1,23 @@
 // Dialogs, in which the page asks before it acts and says why it could not.
 
 import { h, patch } from "../lib/dom.js";
-import { localISO, timeZone } from "../lib/format.js";
-import { notice, timeInput } from "./layout.js";
+import { dropDraft, hasDraft, keepDraft } from "../lib/drafts.js";
+import { keepFocus } from "../lib/focus.js";
+import { button, notice } from "./layout.js";
 import { toast } from "./toast.js";
+
+// A dialog belongs to its view, and so goes with Back and Forward.
+addEventListener("hashchange", () => document.querySelectorAll("dialog").forEach((dialog) => dialog.close()));
 
 // ask opens a dialog. Its `submit` gets the values of the fields in `content`,
 // and returns an outcome. If it throws, the dialog shows why and stays open.
 // In a `danger` dialog the focus starts on the button that does nothing.
-export function ask({ title, content, confirm, danger, submit }) {
+// What is typed and not submitted comes back in the next dialog with the same `draft`.
+export function ask(question) {
+  const { title, content, confirm, danger, submit, draft = title } = question;
   const dialog = document.body.appendChild(document.createElement("dialog"));
   let busy = false;
+  const isRestored = hasDraft(draft);
 
   async function onsubmit(event) {
     event.preventDefault();
@@ -21,6 +28,7 @@ export function ask({ title, content, confirm, danger, submit }) {
     draw();
     try {
       const outcome = await submit(Object.fromEntries(new FormData(event.target)));
+      dropDraft(draft);
       dialog.close();
       conclude(outcome);
     } catch (failure) {
@@ -33,20 +41,39 @@ export function ask({ title, content, confirm, danger, submit }) {
     }
   }
 
+  function startOver() {
+    dropDraft(draft);
+    dialog.onclose = null;
+    dialog.close();
+    dialog.remove();
+    ask(question);
+  }
+
   function draw(failure) {
     const closeLabel = submit && !busy ? "Back" : "Close";
     patch(dialog, h("form", { onsubmit, autocomplete: "off" },
       h("h2", {}, title),
       content,
-      failure && notice("bad", "That failed.", failure.message),
-      h("div.actions", {},
-        h("button", { type: "button", autofocus: danger, onclick: () => dialog.close() }, closeLabel),
-        submit && h("button.primary", { class: danger && "danger", "aria-disabled": busy && "true" }, busy ? "Working…" : confirm))));
+      h("footer", {},
+        failure && notice("bad", "That failed.", failure.message),
+        h("div.actions", {},
+          isRestored && button("Start over", startOver, "quiet"),
+          h("button", { type: "button", autofocus: danger, onclick: () => dialog.close() }, closeLabel),
+          submit && h("button.primary", { class: danger && "danger", "aria-disabled": busy && "true" }, busy ? "Working…" : confirm)))));
+  }
+
+  function onclose() {
+    dialog.remove();
+    keepFocus();
+    if (hasDraft(draft) && !busy) {
+      toast("What you typed is kept. Open the form again to go on.");
+    }
   }
 
   dialog.ariaLabel = title;
-  dialog.onclose = () => dialog.remove();
+  dialog.onclose = onclose;
   draw();
+  keepDraft(draft, dialog.firstChild);
   dialog.showModal();
 }
 
@@ -83,9 +110,4 @@ function showFailure(failure) {
 
 export function field(label, hint, control) {
   return h("label.field", { key: label }, h("span", {}, label, hint && h("small", {}, hint)), control);
-}
-
-// timeField has the name "time", and a value in the browser's zone.
-export function timeField(label, time) {
-  return field(label, timeZone, h("input", { ...timeInput, name: "time", value: localISO(time) }));
 }

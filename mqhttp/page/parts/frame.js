@@ -2,13 +2,14 @@
 
 import { link } from "../lib/address.js";
 import { h } from "../lib/dom.js";
-import { clock } from "../lib/format.js";
+import { dateTime } from "../lib/format.js";
 import { empty, heading, notice } from "./layout.js";
 
 const sections = [
   { name: "Overview", path: [] },
   { name: "Topics", path: ["topics"] },
   { name: "Groups", path: ["groups"] },
+  { name: "Periodic", path: ["periodic"] },
 ];
 
 export function frame(page) {
@@ -21,7 +22,7 @@ export function frame(page) {
           h("a", { href: link(path), "aria-current": path[0] === section && "page" }, name))),
         h("div.state", {}, overview?.readOnly && h("span.badge", {}, "Read-only"), liveButton(page)))),
     h("main", { key: title, "aria-busy": String(loading) },
-      failure && content && notice("bad", `Not updated since ${clock(overview.now)}.`, failure.message),
+      failure && content && notice("bad", `Not updated since ${dateTime(overview.now)}.`, failure.message),
       overview?.error && notice("bad", "The queue cannot write.", overview.error),
       content ?? (failure && failed(title, failure)),
       overview?.readOnly && h("p.footnote", {}, "This page is read-only. To steer the queue from here, set AllowChanges in mqhttp.Options, or give mqctl web --allow-changes.")),

@@ -53,6 +53,3 @@ export function relativeTime(time, now) {
 }
 
 export const topicLink = (name) => h("a", { href: link(["topics", name]), title: name }, name);
-
-// timeInput has the attributes of an input for a time to the second.
-export const timeInput = { type: "datetime-local", step: 1, max: "9999-12-31T23:59:59", required: true };

@@ -2,8 +2,9 @@
 
 import { address, go, link } from "../lib/address.js";
 import { h } from "../lib/dom.js";
-import { count, localISO } from "../lib/format.js";
-import { empty, notice, timeInput } from "./layout.js";
+import { count } from "../lib/format.js";
+import { empty, notice } from "./layout.js";
+import { timeControls, timeOf } from "./time.js";
 
 export const pageSize = 50;
 
@@ -24,7 +25,7 @@ export function subscriptionsRequest({ path, query }) {
 const previousPages = new Map();
 
 // listCard shows `rows` with links to the pages around them, or `none` if the list is empty.
-export function listCard({ route, list, header, rows, none }) {
+export function listCard({ route, list, header, rows, total = list.count, none }) {
   const first = pageLink(route, null);
   const pastTheEnd = empty("Nothing more", "What was on this page has gone.", h("a.button", { href: first }, "Go to the first page"));
   const blank = route.query.after ? pastTheEnd : none;
@@ -32,45 +33,46 @@ export function listCard({ route, list, header, rows, none }) {
     header,
     list.damaged?.map((line) => notice("bad", "A damaged record is left out.", line)),
     list.items.length > 0 ? rows : blank,
-    Boolean(list.next || route.query.after) && pager(route, list));
+    Boolean(list.next || route.query.after) && pager(route, list, total));
 }
 
 const pageLink = ({ path, query }, after) => link(path, { ...query, after });
 
-function pager(route, list) {
+function pager(route, list, total) {
   const here = pageLink(route, route.query.after);
   const next = list.next && pageLink(route, list.next);
-  const step = (label, href, onclick) => h("a.button", { href, onclick, role: !href && "link", "aria-disabled": !href && "true" }, label);
+  // The tabindex lets Next keep the focus when it has led to the last page.
+  const step = (label, href, onclick) => h("a.button", { href, onclick, tabindex: 0, role: !href && "link", "aria-disabled": !href && "true" }, label);
   return h("footer", {},
-    h("span", {}, `${count(list.items.length)} shown`, list.count > 0 && ` of ${count(list.count)}`),
+    h("span", {}, `${count(list.items.length)} shown`, total > 0 && ` of ${count(total)}`),
     h("nav.actions", { "aria-label": "Pages" },
       step("First", route.query.after ? pageLink(route, null) : null),
       step("Previous", previousPages.get(here)),
       step("Next", next ?? null, () => next && previousPages.set(next, here))));
 }
 
-// segments links to the ways of ordering a list, each a [name, query, current].
+// segments links to the ways of ordering or narrowing a list, each a [name, query, current].
 export function segments(path, ...orders) {
-  return h("nav.segments", { "aria-label": "Order" }, orders.map(([name, query, current]) =>
+  return h("nav.segments", { "aria-label": "Show" }, orders.map(([name, query, current]) =>
     h("a", { href: link(path, query), "aria-current": current && "true" }, name)));
 }
 
 // searchForm sets the parameter `name` to what is typed, and keeps those in `keep`.
 export function searchForm({ path, query }, { name, label, keep }) {
-  const input = { type: "search", placeholder: label, "aria-label": label, value: query[name], autocomplete: "off", autocapitalize: "off" };
-  return queryForm(input, "Find", (text) => go(path, { ...keep, [name]: text.trim() }));
+  const input = { type: "search", name, placeholder: label, "aria-label": label, value: query[name], autocomplete: "off", autocapitalize: "off" };
+  return queryForm(h("input", input), "Find", (values) => go(path, { ...keep, [name]: values[name].trim() }));
 }
 
 // timeForm starts a list at a time, and goes forward from there.
 export function timeForm({ path, query }) {
-  const input = { ...timeInput, "aria-label": "From a time", value: localISO(query.from) };
-  return queryForm(input, "Go to time", (local) => go(path, { order: "oldest", from: new Date(local).toISOString() }));
+  const controls = timeControls({ label: "From a time", initial: query.from });
+  return queryForm(controls, "Go to time", (values) => go(path, { order: "oldest", from: timeOf(values, query.from) }));
 }
 
-function queryForm(input, label, choose) {
+function queryForm(controls, label, choose) {
   function onsubmit(event) {
     event.preventDefault();
-    choose(event.target.elements[0].value);
+    choose(Object.fromEntries(new FormData(event.target)));
   }
-  return h("form", { key: label, onsubmit }, h("input", input), h("button", {}, label));
+  return h("form", { key: label, onsubmit }, controls, h("button", {}, label));
 }

@@ -1,4 +1,5 @@
 import { h } from "../lib/dom.js";
+import { moveByRow } from "../lib/focus.js";
 import { count } from "../lib/format.js";
 
 // table lays out rows. A column is {title, kind, cell}: the kind is its classes
@@ -12,7 +13,7 @@ export function table({ label, columns, rows, key }) {
         h("tr", {}, shown.map(({ title, kind }) =>
           h("th", { key: title, scope: "col", class: kind?.split(" ")[0] },
             kind === "pick" || kind === "buttons" ? h("span.unseen", {}, title) : title)))),
-      h("tbody", {}, rows.map((row) =>
+      h("tbody", { onkeydown: moveByRow }, rows.map((row) =>
         h("tr", { key: key(row) }, shown.map(({ title, kind, cell }) =>
           h("td", { key: title, class: kind, "data-label": title }, cell(row))))))));
 }

@@ -7,7 +7,7 @@ import { address, go, link } from "../lib/address.js";
 import { apiURL } from "../lib/api.js";
 import { hexDump, indentJSON, isJSON } from "../lib/body.js";
 import { h } from "../lib/dom.js";
-import { bytes, dateTime, localISO } from "../lib/format.js";
+import { bytes, preciseTime } from "../lib/format.js";
 import { pendingState } from "../parts/groups.js";
 import { badge, card, heading, notice, relativeTime, topicLink } from "../parts/layout.js";
 
@@ -65,8 +65,7 @@ function fieldsOf(message, now) {
 function fieldValue(message, name, now) {
   const value = message[name];
   if (times.has(name)) {
-    const milliseconds = localISO(value) && value.match(/\.\d+/)?.[0];
-    return [dateTime(value), milliseconds, "\n", h("span.muted", {}, relativeTime(value, now))];
+    return [preciseTime(value), "\n", h("span.muted", {}, relativeTime(value, now))];
   }
   switch (name) {
     case "id":

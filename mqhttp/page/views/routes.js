@@ -3,10 +3,13 @@
 import { link } from "../lib/address.js";
 import { h } from "../lib/dom.js";
 import { empty, heading } from "../parts/layout.js";
-import { deadView, pendingView, subscriptionsView } from "./group.js";
+import { deadView } from "./dead.js";
+import { subscriptionsView } from "./group.js";
 import { groupsView } from "./groups.js";
 import { messageView } from "./message.js";
 import { overviewView } from "./overview.js";
+import { pendingView } from "./pending.js";
+import { periodicView } from "./periodic.js";
 import { messagesView, scheduledView, subscribersView } from "./topic.js";
 import { topicsView } from "./topics.js";
 
@@ -25,6 +28,7 @@ const routes = [
   [["groups", "*", "dead"], deadView],
   [["groups", "*", "dead", "*"], messageView],
   [["groups", "*", "topics"], subscriptionsView],
+  [["periodic"], periodicView],
 ];
 
 export function viewOf(route) {

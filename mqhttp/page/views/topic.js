@@ -55,14 +55,15 @@ export function scheduledView(route) {
       key: (m) => m.id,
       columns: [
         idColumn(route.path),
-        { title: "Due", cell: (m) => [dateTime(m.due), " ", h("span.muted", {}, relativeTime(m.due, now))] },
+        { title: "Due", kind: "moment", cell: (m) => [dateTime(m.due), " ", h("span.muted", {}, relativeTime(m.due, now))] },
         tagColumn,
+        keysColumn,
         textColumn("Unique key", "short", (m) => m.uniqueKey),
         bodyColumn,
         buttonsColumn(canChange, (m) => scheduledButtons(topic.name, m)),
       ],
     }),
-    none: empty("Nothing is scheduled", "Send a message with a delay, and it waits here until it is due."),
+    none: empty("Nothing is scheduled", "Send a message with a delay or a time, and it waits here until it is due."),
   }));
 }
 
