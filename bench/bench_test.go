@@ -46,7 +46,7 @@ func TestEveryRow(t *testing.T) {
 		require.Len(t, r.series, len(r.entries), "labels in %s must differ", r.name)
 		for label, s := range r.series {
 			assert.Positive(t, s[0].count, "%s: %s", r.name, label)
-			if r.name != "scale-heap" { // so little may be lost in the noise
+			if r.name != "scale-heap" && r.metric.name != cpuEach.name { // so little may be lost in the noise
 				assert.Positive(t, s.median(r.metric), "%s: %s", r.name, label)
 			}
 			if runtime.GOOS == "linux" && strings.HasPrefix(r.name, "send-") {
@@ -55,7 +55,7 @@ func TestEveryRow(t *testing.T) {
 		}
 		for _, target := range r.targets {
 			for _, s := range append(target.others, target.subject) {
-				if (haveCgo || s.name != sqlite.name) && (!race || s.name != client.name) {
+				if s.lacks() == "" && (!race || s.name != client.name) {
 					assert.Contains(t, r.series, s.label(), "a target of %s", r.name)
 				}
 			}

@@ -127,9 +127,11 @@ func (c config) choose() (chosen []row, err error) {
 			return nil, fmt.Errorf("-systems: no system %q; there are %s", name, strings.Join(systemNames(), ", "))
 		}
 	}
-	if !haveCgo && slices.Contains(names, sqlite.name) {
-		log.Printf("leaving out %s, which needs cgo", sqlite.name)
-		names = slices.DeleteFunc(names, func(name string) bool { return name == sqlite.name })
+	for _, s := range systems {
+		if lacked := s.lacks(); lacked != "" && slices.Contains(names, s.name) {
+			log.Printf("leaving out %s, which needs %s", s.name, lacked)
+			names = slices.DeleteFunc(names, func(name string) bool { return name == s.name })
+		}
 	}
 	for _, r := range rows(c.sizes) {
 		r.entries = slices.DeleteFunc(r.entries, func(e entry) bool { return !slices.Contains(names, e.system.name) })

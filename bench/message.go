@@ -34,6 +34,16 @@ func (m *message) number(n int64) *message {
 	return m
 }
 
+// job is a message as the arguments of a job, which travel as JSON.
+type job struct {
+	Key  string
+	Data []byte
+}
+
+func (m *message) job() job { return job{m.keys[0], m.body()} }
+
+func (j job) receipt() receipt { return receiptOf(j.Key, j.Data) }
+
 // appendKey appends a key that looks random and is different for every n.
 func appendKey(dst []byte, n int64) []byte {
 	x := uint64(n+1) * 0x9e3779b97f4a7c15

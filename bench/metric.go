@@ -21,6 +21,9 @@ var (
 	timeEach      = metric{"time for each", func(s sample) float64 { return float64(s.elapsed) / float64(s.count) }, nanoseconds}
 	medianTime    = metric{"time", func(s sample) float64 { return float64(s.p50) }, nanoseconds}
 	tailTime      = metric{"p99", func(s sample) float64 { return float64(s.p99) }, nanoseconds}
+	tailRatio     = metric{"p99.9 ÷ p50", func(s sample) float64 { return float64(s.p999) / float64(s.p50) }, quantity}
+	cores         = metric{"cores used", func(s sample) float64 { return float64(s.cpu) / float64(s.elapsed) }, quantity}
+	cpuEach       = metric{"CPU time for each", func(s sample) float64 { return float64(s.cpu) / float64(s.count) }, nanoseconds}
 	heap          = metric{"heap", func(s sample) float64 { return float64(s.heap) }, func(v float64) string { return quantity(v/(1<<20)) + " MiB" }}
 	writtenEach   = metric{"bytes written for each", func(s sample) float64 { return float64(s.written) / float64(s.count) }, quantity}
 	amplification = metric{"written per byte", func(s sample) float64 { return float64(s.written) / float64(s.bytes) }, quantity}
@@ -39,14 +42,14 @@ func (s series) sorted(m metric) []float64 {
 	return values
 }
 
-func (s series) median(m metric) float64 { return percentile(s.sorted(m), 50) }
+func (s series) median(m metric) float64 { return quantile(s.sorted(m), 500) }
 
-// percentile returns the least of the sorted values that p percent do not exceed, or zero if there are none.
-func percentile[T float64 | time.Duration](sorted []T, p int) T {
+// quantile returns the least of the sorted values that so many thousandths do not exceed, or zero if there are none.
+func quantile[T float64 | time.Duration](sorted []T, thousandths int) T {
 	if len(sorted) == 0 {
 		return 0
 	}
-	return sorted[(len(sorted)*p+99)/100-1]
+	return sorted[(len(sorted)*thousandths+999)/1000-1]
 }
 
 // quantity rounds to three significant digits.

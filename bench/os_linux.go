@@ -1,16 +1,31 @@
 package main
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
 	"strconv"
 	"strings"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
 
 func syncData(f *os.File) error { return unix.Fdatasync(int(f.Fd())) }
+
+// block holds the thread as a slow sync would. time.Sleep is too coarse for that.
+func block(d time.Duration) {
+	left := unix.NsecToTimespec(d.Nanoseconds())
+	for errors.Is(unix.Nanosleep(&left, &left), unix.EINTR) {
+	}
+}
+
+func cpuUsed() time.Duration {
+	var used unix.Timespec
+	_ = unix.ClockGettime(unix.CLOCK_PROCESS_CPUTIME_ID, &used) // It fails only for an unknown clock.
+	return time.Duration(used.Nano())
+}
 
 // evict drops a closed, synced file from the page cache.
 func evict(path string) error {

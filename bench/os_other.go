@@ -2,12 +2,17 @@
 
 package main
 
-import "os"
+import (
+	"os"
+	"time"
+)
 
-// Only Linux can evict a file and count I/O. Elsewhere the report leaves out
-// the bytes written, and says that the cache was not cold.
+// Only Linux can evict a file and count I/O and CPU time. Elsewhere the report
+// leaves those out, and says that the cache was not cold.
 
 func syncData(f *os.File) error { return f.Sync() }
+func block(d time.Duration)     { time.Sleep(d) }
+func cpuUsed() time.Duration    { return 0 }
 func evict(string) error        { return nil }
 func bytesWritten() int64       { return 0 }
 func bytesFetched() int64       { return 0 }

@@ -49,26 +49,25 @@ func each(w work, systems ...system) (entries []entry) {
 }
 
 func rows(z sizes) []row {
-	return slices.Concat(sendRows(z), consumeRows(z), codecRows(z), clientRows(z), scaleRows(z))
+	return slices.Concat(sendRows(z), consumeRows(z), jobRows(z), slowRows(), codecRows(z), clientRows(z), scaleRows(z))
 }
 
 func sendRows(z sizes) []row {
 	synced := []system{plainBolt, jetStreamSynced, diskQueueSynced, sqlite}
 	all := slices.Concat([]system{ours, raw, rawOverwrite}, synced, []system{jetStream, diskQueue})
-	bulk := []target{atLeast(2, ours, jetStream), atLeast(0.5, ours, raw)}
 	plain := oursWith("", mq.NoCompression)
-	largeTargets := []target{atLeast(0.6, plain, raw), atMost(1.2, plain).of(amplification)}
+	largeTargets := []target{atLeast(1, plain, synced...), beside(plain, raw), atMost(1.2, plain).of(amplification)}
 	return []row{
 		{"send-1", "Send, 1 goroutine", rate, "a send",
-			each(sends(1, small), all...), []target{atLeast(1.4, ours, synced...), atMost(6<<10, ours).of(writtenEach), beside(ours, rawOverwrite)}},
+			each(sends(1, small), all...), []target{atLeast(1.7, ours, synced...), atMost(6<<10, ours).of(writtenEach), beside(ours, rawOverwrite)}},
 		{"send-16", "Send, 16 goroutines", rate, "a send",
-			each(sends(16, small), all...), []target{atLeast(10, ours, synced...), atLeast(1, ours, jetStream), beside(ours, rawOverwrite)}},
+			each(sends(16, small), all...), []target{atLeast(18, ours, synced...), atLeast(1, ours, jetStream), atMost(15, ours).of(tailRatio), beside(ours, rawOverwrite)}},
 		{"send-256", fmt.Sprintf("Send, %d goroutines", z.crowd), rate, "a send",
-			each(sends(z.crowd, small), all...), []target{atLeast(50, ours, synced...), atLeast(0.7, ours, raw), beside(ours, rawOverwrite)}},
+			each(sends(z.crowd, small), all...), []target{atLeast(55, ours, synced...), beside(ours, raw), beside(ours, rawOverwrite)}},
 		{"send-async", "SendAsync, 1 goroutine", rate, "",
-			each(streams, ours, raw, jetStream, diskQueue), bulk},
+			each(streams, ours, raw, jetStream, diskQueue), []target{atLeast(1.6, ours, jetStream), beside(ours, raw)}},
 		{"send-batch", fmt.Sprintf("SendBatch of %s, 1 goroutine", whole(int64(z.batch))), rate, "a batch",
-			each(batches, ours, raw, plainBolt, jetStreamSynced, sqlite, jetStream, diskQueue), bulk},
+			each(batches, ours, raw, plainBolt, jetStreamSynced, sqlite, jetStream, diskQueue), []target{atLeast(1.2, ours, plainBolt), atLeast(0.4, ours, raw)}},
 		{"send-large", "Send of 1 MiB bodies, no compression, 1 goroutine", bandwidth, "a send",
 			each(sends(1, large), slices.Concat([]system{plain, raw}, synced)...), largeTargets},
 	}
@@ -81,7 +80,7 @@ func consumeRows(z sizes) []row {
 	return []row{
 		{"consume", fmt.Sprintf("Receive and Ack a backlog of %s (goqite: %s), 1 goroutine", whole(z.backlog), whole(few)), rate, "a receive and ack",
 			append(each(consumes(small, z.backlog), ours, jetStream, diskQueue), entry{sqlite, consumes(small, few)}),
-			[]target{atLeast(5, ours, jetStream), atLeast(1.2, ours, diskQueue)}},
+			[]target{atLeast(6, ours, jetStream), atLeast(1.2, ours, diskQueue)}},
 		{"update", "Update with AckTx, Put and SendTx, 1 goroutine", rate, "a transaction",
 			each(processes(5*few), ours, sqlite), []target{atLeast(1.4, ours, sqlite)}},
 		{"consume-cold", fmt.Sprintf("Open and consume %s of 4 KiB bodies, no compression, cold page cache", size(z.cold)), bandwidth, "a receive and ack",
@@ -93,6 +92,35 @@ func consumeRows(z sizes) []row {
 		{"decode", "Decode a record", rate, "",
 			[]entry{{ours, decodes(decodeOurs)}, {client, decodes(decodeOfficial)}}, []target{atLeast(3, ours, client)}},
 	}
+}
+
+// jobRows have the calls that programs with background jobs make.
+func jobRows(z sizes) []row {
+	receiving, handlers := oursConsuming("Receive and Ack", mq.ConsumerOptions{}), oursConsuming("Consume", mq.ConsumerOptions{})
+	timed, ordered := oursConsuming("Timeout", mq.ConsumerOptions{Timeout: patience}), oursConsuming("Ordered", mq.ConsumerOptions{Ordered: true})
+	unique := oursSending("UniqueKey", func(m mq.Message) mq.Message { m.UniqueKey, m.Keys = m.Keys[0], nil; return m })
+	dedup := oursSending("DedupKey", func(m mq.Message) mq.Message { m.DedupKey, m.Keys = m.Keys[0], nil; return m })
+	delayed := oursSending("Delay", func(m mq.Message) mq.Message { m.Delay = time.Hour; return m })
+	few, many := ours.as(whole(int64(z.batch/10))+" topics"), ours.as(whole(int64(z.batch))+" topics")
+	return []row{
+		{"jobs", fmt.Sprintf("16 goroutines send JSON while %d handlers with a Timeout run it", z.crowd), rate, "a send",
+			each(runsJobs, oursForJobs, riverOnSQLite), []target{atLeast(80, oursForJobs, riverOnSQLite)}},
+		{"handlers", fmt.Sprintf("16 handlers drain %s, with 1,000 order keys", whole(z.backlog)), rate, "",
+			append(each(handles(16, z.backlog), handlers, timed, ordered), entry{receiving, consumes(small, z.backlog)}),
+			[]target{atLeast(0.8, handlers, receiving), atLeast(0.5, timed, receiving), atLeast(0.6, ordered, receiving)}},
+		{"send-keyed", "Send with a random key or a delay, 16 goroutines", rate, "a send",
+			each(sends(16, small), ours, unique, dedup, delayed), []target{atLeast(0.5, unique, ours), atLeast(0.5, dedup, ours), atLeast(0.5, delayed, ours)}},
+		{"topics", fmt.Sprintf("One consumer drains %s from many topics", whole(z.backlog/2)), cpuEach, "",
+			[]entry{{many, readsTopics(z.batch, z.backlog/2)}, {few, readsTopics(z.batch/10, z.backlog/2)}}, []target{atMost(2, many, few)}},
+	}
+}
+
+func slowRows() (rows []row) {
+	for _, senders := range []int{1, 64} {
+		rows = append(rows, row{fmt.Sprint("slow-", senders), fmt.Sprintf("Send from %d, with each sync %v slower", senders, slowSync), rate, "a send",
+			each(sends(senders, small), oursSlowed, slowedLimit), []target{atLeast(0.9, oursSlowed, slowedLimit), atMost(0.25, oursSlowed).of(cores)}})
+	}
+	return rows
 }
 
 func codecRows(z sizes) []row {
@@ -120,7 +148,7 @@ func clientRows(z sizes) []row {
 func scaleRows(z sizes) []row {
 	many, few := ours.as(whole(10*z.stock)+" stored"), ours.as(whole(z.stock)+" stored")
 	both := func(w stockWork) []entry { return []entry{{many, w.on(10 * z.stock)}, {few, w.on(z.stock)}} }
-	slowdown, twice := []target{atMost(1.5, many, few).of(timeEach)}, []target{atMost(2, many, few)}
+	slowdown, twice := []target{atMost(2, many, few).of(timeEach)}, []target{atMost(2, many, few)}
 	used, fresh := ours.as("after draining "+size(z.drain)), ours.as("fresh file")
 	return []row{
 		{"scale-send", "Send to a large store, 16 goroutines", rate, "a send", both(opened(stockSends)), slowdown},

@@ -70,7 +70,7 @@ func (s *session) try(e entry) (sample, error) {
 	err = errors.Join(e.work(t), os.RemoveAll(dir))
 	s.settle()
 	slices.Sort(t.latencies)
-	t.p50, t.p99 = percentile(t.latencies, 50), percentile(t.latencies, 99)
+	t.p50, t.p99, t.p999 = quantile(t.latencies, 500), quantile(t.latencies, 990), quantile(t.latencies, 999)
 	return t.sample, err
 }
 

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"fmt"
 	"iter"
 )
@@ -42,6 +43,13 @@ type processor interface {
 	outputs() (values, messages int64, err error)
 }
 
+// runner can run handlers.
+type runner interface {
+	queue
+	// run returns when ctx has ended and the system has dealt with every acknowledgement.
+	run(ctx context.Context, handlers int, handle func(receipt)) error
+}
+
 // system is a contestant.
 type system struct {
 	name       string // -systems names it.
@@ -49,6 +57,15 @@ type system struct {
 	module     string // Its version is reported.
 	durability string
 	open       func(dir string, b bodies) (queue, error)
+	missing    func() string // If it is set, it names what the system needs and this machine lacks, or nothing.
+}
+
+// lacks returns what keeps the system from running here, or "".
+func (s system) lacks() string {
+	if s.missing == nil {
+		return ""
+	}
+	return s.missing()
 }
 
 // label is the system's name in tables and targets.
@@ -64,7 +81,7 @@ func (s system) as(variant string) system {
 	return s
 }
 
-var systems = []system{ours, raw, rawOverwrite, plainBolt, jetStreamSynced, jetStream, diskQueueSynced, diskQueue, sqlite, client}
+var systems = []system{ours, raw, rawOverwrite, plainBolt, jetStreamSynced, jetStream, diskQueueSynced, diskQueue, sqlite, riverOnSQLite, asynqOnRedis, client}
 
 // expectHeld fails unless the system itself counts n messages.
 func expectHeld(q queue, n int64) error {

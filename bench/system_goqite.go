@@ -16,7 +16,15 @@ var sqlite = system{
 	module: "maragu.dev/goqite",
 	durability: "Synced, receives and deletes too (WAL, synchronous=FULL). " +
 		"SQLite in C through mattn/go-sqlite3: one connection, exclusive locking, cached statements, 64 MiB of cache.",
-	open: openSQLite,
+	open:    openSQLite,
+	missing: lacksCgo,
+}
+
+func lacksCgo() string {
+	if haveCgo {
+		return ""
+	}
+	return "cgo"
 }
 
 // goqiteSchema is the table that goqite's queries need. It leaves out the
@@ -39,13 +47,20 @@ type sqliteQueue struct {
 	q, output *goqite.Queue
 }
 
-func openSQLite(dir string, _ bodies) (queue, error) {
+func openSQLiteFile(path string) (*sql.DB, error) {
 	const settings = "?_journal=WAL&_sync=FULL&_locking=EXCLUSIVE&_mutex=no&_cache_size=-65536&_stmt_cache_size=16"
-	db, err := sql.Open("sqlite3", filepath.Join(dir, "goqite.db")+settings)
+	db, err := sql.Open("sqlite3", path+settings)
+	if err == nil {
+		db.SetMaxOpenConns(1)
+	}
+	return db, err
+}
+
+func openSQLite(dir string, _ bodies) (queue, error) {
+	db, err := openSQLiteFile(filepath.Join(dir, "goqite.db"))
 	if err != nil {
 		return nil, err
 	}
-	db.SetMaxOpenConns(1)
 	if _, err := db.Exec(goqiteSchema); err != nil {
 		return nil, errors.Join(err, db.Close())
 	}

@@ -3,13 +3,17 @@ package main
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
 	"iter"
 	"os"
 	"path/filepath"
+	"strconv"
+	"strings"
 	"sync"
 
 	"github.com/mq/mq"
+	"github.com/mq/mq/internal/testhook"
 )
 
 const storeName = "mq.db"
@@ -26,12 +30,85 @@ func oursWith(variant string, codec mq.Compression) system {
 	return s
 }
 
+// oursSet is ours, changed by set once it is open.
+func oursSet(variant string, set func(*engine) error) system {
+	s := ours.as(variant)
+	s.open = func(dir string, _ bodies) (queue, error) {
+		e, err := openEngine(dir, mq.Options{}, mq.Zlib)
+		if err != nil {
+			return nil, err
+		} else if err := set(e); err != nil {
+			return nil, errors.Join(err, e.close())
+		}
+		return e, nil
+	}
+	return s
+}
+
+// oursSending is ours with more in each message.
+func oursSending(variant string, add func(mq.Message) mq.Message) system {
+	return oursSet(variant, func(e *engine) error {
+		e.encode = func(m *message) mq.Message { return add(m.native()) }
+		return nil
+	})
+}
+
+// oursConsuming is ours with some options, and with 1,000 order keys.
+func oursConsuming(variant string, opts mq.ConsumerOptions) system {
+	return oursSet(variant, func(e *engine) error {
+		sent := 0
+		e.consuming, e.encode = opts, func(m *message) mq.Message {
+			native := m.native()
+			sent++
+			native.OrderKey = strconv.Itoa(sent % 1000)
+			return native
+		}
+		return nil
+	})
+}
+
+// oursForJobs sends JSON, and gives handlers a Timeout.
+var oursForJobs = oursSet("", func(e *engine) error {
+	e.consuming.Timeout = patience
+	e.encode = func(m *message) mq.Message {
+		body, _ := json.Marshal(m.job()) // A job is only text and bytes.
+		return mq.Message{Topic: topic, Tag: tag, Body: body}
+	}
+	e.decode = func(d *mq.Delivery) (receipt, error) {
+		var j job
+		err := json.Unmarshal(d.Body, &j)
+		return j.receipt(), err
+	}
+	return nil
+})
+
+// oursSlowed is on the slowed disk. A commit to bbolt syncs twice.
+var oursSlowed = oursSet("", func(e *engine) error {
+	return testhook.Of(e.broker).SetDisk(testhook.Disk{
+		Commit: func(toBolt bool, commit func() error) error {
+			if toBolt {
+				block(slowSync)
+			}
+			defer block(slowSync)
+			return commit()
+		},
+		Fold: func(_ int64, commit func() error) error {
+			defer block(2 * slowSync)
+			return commit()
+		},
+	})
+})
+
 // engine is this project's queue.
 type engine struct {
 	broker   *mq.Broker
 	producer *mq.Producer
 	consumer *mq.Consumer
 	batch    []mq.Message
+
+	consuming mq.ConsumerOptions // They lack the group and the topic.
+	encode    func(*message) mq.Message
+	decode    func(*mq.Delivery) (receipt, error)
 }
 
 func openEngine(dir string, opts mq.Options, codec mq.Compression) (*engine, error) {
@@ -43,25 +120,35 @@ func openEngine(dir string, opts mq.Options, codec mq.Compression) (*engine, err
 	if err != nil {
 		return nil, errors.Join(err, b.Close())
 	}
-	return &engine{broker: b, producer: p}, nil
+	return &engine{broker: b, producer: p, encode: (*message).native, decode: deliveryReceipt}, nil
 }
 
 func (m *message) native() mq.Message {
 	return mq.Message{Topic: topic, Tag: tag, Keys: m.keys[:], Body: m.body()}
 }
 
+func deliveryReceipt(d *mq.Delivery) (receipt, error) { return receiptOf(d.Keys[0], d.Body), nil }
+
 func (e *engine) send(m *message) error {
-	_, err := e.producer.Send(context.Background(), m.native())
+	_, err := e.producer.Send(context.Background(), e.encode(m))
 	return err
 }
 
 func (e *engine) sendBatch(ms []*message) error {
 	e.batch = e.batch[:0]
 	for _, m := range ms {
-		e.batch = append(e.batch, m.native())
+		e.batch = append(e.batch, e.encode(m))
 	}
-	_, err := e.producer.SendBatch(context.Background(), e.batch)
-	return err
+	if e.batch[0].OrderKey == "" {
+		_, err := e.producer.SendBatch(context.Background(), e.batch)
+		return err
+	}
+	return e.broker.Update(context.Background(), func(tx *mq.Tx) (err error) { // A batch has one OrderKey.
+		for i := 0; i < len(e.batch) && err == nil; i++ {
+			err = e.producer.SendTx(tx, e.batch[i])
+		}
+		return err
+	})
 }
 
 func (e *engine) stream(ms iter.Seq[*message]) error {
@@ -82,8 +169,24 @@ func (e *engine) stream(ms iter.Seq[*message]) error {
 }
 
 func (e *engine) subscribe() (err error) {
-	e.consumer, err = e.broker.NewConsumer(mq.ConsumerOptions{Group: group, Topic: topic})
+	if e.consumer == nil {
+		e.consuming.Group, e.consuming.Topic = group, topic
+		e.consumer, err = e.broker.NewConsumer(e.consuming)
+	}
 	return err
+}
+
+func (e *engine) run(ctx context.Context, handlers int, handle func(receipt)) error {
+	e.consuming.Concurrency = handlers
+	if err := e.subscribe(); err != nil {
+		return err
+	}
+	err := e.consumer.Consume(ctx, func(_ context.Context, d *mq.Delivery) error {
+		r, err := e.decode(d)
+		handle(r)
+		return err
+	})
+	return errors.Join(err, e.flush())
 }
 
 func (e *engine) receive() (receipt, error) {
@@ -125,17 +228,19 @@ func (e *engine) flush() error { return e.broker.Flush(context.Background()) }
 
 func (e *engine) held() (int64, error) {
 	stats, err := e.broker.Stats(context.Background())
+	var n int64
+	isSource := func(name string) bool { return strings.HasPrefix(name, topic) }
 	for _, g := range stats.Groups {
-		if g.Topic == topic {
-			return g.Ready + g.InFlight + g.Retrying, err
+		if isSource(g.Topic) {
+			n += g.Ready + g.InFlight + g.Retrying
 		}
 	}
 	for _, t := range stats.Topics {
-		if t.Name == topic {
-			return t.Messages, err
+		if isSource(t.Name) && len(stats.Groups) == 0 {
+			n += t.Messages + t.Delayed
 		}
 	}
-	return 0, err
+	return n, err
 }
 
 func (e *engine) close() error { return e.broker.Close() }

@@ -32,12 +32,24 @@ var rawOverwrite = system{
 	open:       func(dir string, b bodies) (queue, error) { return openRaw(dir, b, 2<<20) },
 }
 
+// slowSync is how much longer each sync takes on the slowed disk.
+const slowSync = 2 * time.Millisecond
+
+var slowedLimit = system{name: rawOverwrite.name, open: func(dir string, b bodies) (queue, error) {
+	q, err := rawOverwrite.open(dir, b)
+	if err == nil {
+		q.(*rawLog).slowed = true
+	}
+	return q, err
+}}
+
 // rawLog appends to a plain file. The first sender to join a commit performs
 // it, so a lone sender pays for no handover.
 type rawLog struct {
 	file    *os.File
 	padding []byte // It brings a payload to the size of mq's record.
 	record  int64
+	slowed  bool
 
 	disk    sync.Mutex // It is held for the whole of a commit.
 	ring    int64      // If it is not 0, commits go round a file of this size.
@@ -91,6 +103,9 @@ func (l *rawLog) write(records []byte) error {
 		return err
 	}
 	l.at += int64(len(records))
+	if l.slowed {
+		defer block(slowSync)
+	}
 	return syncData(l.file)
 }
 

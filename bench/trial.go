@@ -16,13 +16,14 @@ import (
 
 // sample is the outcome of one trial.
 type sample struct {
-	count    int64 // It counts messages, or whatever else the row does.
-	bytes    int64 // These are the bytes of their bodies.
-	elapsed  time.Duration
-	p50, p99 time.Duration
-	written  int64  // It counts bytes, and is zero if they were not measured.
-	heap     uint64 // It counts bytes.
-	caveat   string // It says why the figure is not what the row promises.
+	count          int64 // It counts messages, or whatever else the row does.
+	bytes          int64 // These are the bytes of their bodies.
+	elapsed        time.Duration
+	cpu            time.Duration // This process has used so much meanwhile. It is zero if that was not measured.
+	p50, p99, p999 time.Duration
+	written        int64  // It counts bytes, and is zero if they were not measured.
+	heap           uint64 // It counts bytes.
+	caveat         string // It says why the figure is not what the row promises.
 }
 
 // trial is one run of one row by one system.
@@ -50,9 +51,9 @@ func (t *trial) timed(work func() error) (err error) {
 			t.profiles, err = append(t.profiles, p), errors.Join(err, parseErr)
 		}()
 	}
-	start := time.Now()
+	start, cpu := time.Now(), cpuUsed()
 	err = work()
-	t.elapsed = time.Since(start)
+	t.elapsed, t.cpu = time.Since(start), cpuUsed()-cpu
 	return err
 }
 
