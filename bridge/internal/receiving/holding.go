@@ -215,6 +215,9 @@ func (h *holding) admitLocked(l *lane, r mq.RawRecord) {
 		msg.row.Attempts, msg.row.Due, msg.row.MaxBatch, msg.failed = row.Attempts, row.Due, row.MaxBatch, true
 	}
 	switch wait := time.Until(time.UnixMilli(msg.row.Due)); {
+	case row.GivenUp:
+		msg.row.Status, msg.row.Cause = remote.GivenUp, row.Cause
+		h.moveLocked(msg)
 	case wait <= 0, msg.failed && h.waitsInPlace(msg):
 		h.enterLocked(msg)
 	case wait < longestHold, opts.Broadcast:

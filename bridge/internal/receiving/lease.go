@@ -49,6 +49,7 @@ func (l *lease) failedLocked() {
 	if msg.row.Status != remote.Waiting {
 		msg.row.Due = 0
 	}
+	h.touchLocked(msg, noteSoon)
 	switch {
 	case msg.row.Status == remote.GivenUp: // It keeps its key until the dead letter is stored.
 		h.moveLocked(msg)

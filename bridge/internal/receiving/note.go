@@ -9,6 +9,7 @@ import (
 	"github.com/mq/mq"
 	"github.com/mq/mq/bridge/internal/cluster"
 	"github.com/mq/mq/bridge/internal/outage"
+	"github.com/mq/mq/internal/remote"
 )
 
 // note is what a queue's next owner must know beyond its offsets. It is stored as JSON in
@@ -31,6 +32,9 @@ type notedRow struct {
 	Attempts int   `json:"attempts,omitempty"`
 	Due      int64 `json:"due,omitempty"`
 	MaxBatch int   `json:"maxBatch,omitempty"`
+	// GivenUp says that it is to be a dead letter, for Cause.
+	GivenUp bool   `json:"givenUp,omitempty"`
+	Cause   string `json:"cause,omitempty"`
 }
 
 // noteUrgency says when the next note is to be written.
@@ -79,7 +83,10 @@ func (h *holding) noteLocked() *note {
 			if row.Offset >= l.known.To {
 				break
 			} else if msg.failed {
-				row = notedRow{row.Offset, true, msg.row.Attempts, msg.row.Due, msg.row.MaxBatch}
+				row.Failed, row.Attempts, row.Due, row.MaxBatch = true, msg.row.Attempts, msg.row.Due, msg.row.MaxBatch
+			}
+			if msg.row.Status == remote.GivenUp {
+				row.GivenUp, row.Cause = true, msg.row.Cause
 			}
 			n[i].Open = append(n[i].Open, row)
 		}
