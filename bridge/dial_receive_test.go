@@ -268,6 +268,18 @@ func TestDialHonoursWeights(t *testing.T) {
 	}
 }
 
+func TestDialHonoursRate(t *testing.T) {
+	s := newSite(t)
+	conn := s.dial()
+	for range 11 {
+		s.send(conn, s.message("x"))
+	}
+	c := s.consumer(conn, mq.ConsumerOptions{Rate: 10})
+	began := time.Now()
+	s.bodies(c, 11)
+	assert.GreaterOrEqual(t, time.Since(began), time.Second)
+}
+
 func TestDialNarrowsABatchAroundTheMessageAtFault(t *testing.T) {
 	s := newSite(t)
 	conn := s.dial()

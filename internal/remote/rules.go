@@ -26,6 +26,11 @@ const (
 // NewState returns a State that lives in memory, and counts nothing.
 func NewState() *State { return group.New(nil, noLedger{}, new(group.Gate)) }
 
+// PolicyOf returns a member's own rules.
+func PolicyOf(opts *MemberOptions) Policy {
+	return Policy{Timeout: opts.AckTimeout, MaxAttempts: opts.MaxAttempts, Backoff: opts.Backoff, Jitter: opts.Jitter, Rate: group.NewMeter(opts.Rate)}
+}
+
 type noLedger struct{}
 
 func (noLedger) Ended(int64, int, Reason) {}

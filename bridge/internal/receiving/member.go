@@ -61,13 +61,14 @@ type Member struct {
 	placed  map[cluster.Queue]bool
 	brokers map[string]bool // addresses at which the member has joined
 
-	mu       sync.Mutex
-	topics   []topic
-	policy   remote.Policy
-	leases   map[string]*lease // by receipt
-	receipts int64
-	news     clock.Signal // something may be ready
-	draining bool
+	mu          sync.Mutex
+	topics      []topic
+	policy      remote.Policy
+	leases      map[string]*lease // by receipt
+	receipts    int64
+	awaitedRate int64        // the latest time of policy.Rate for which a ready message has had to wait
+	news        clock.Signal // something may be ready
+	draining    bool
 	// positions has where a Broadcast member is to begin, or go on, in a queue. The keys have no Addr.
 	positions map[cluster.Queue]int64
 }
@@ -82,7 +83,7 @@ func Join(shared Options, opts remote.MemberOptions) (*Member, error) {
 	m := &Member{
 		opts: opts, self: newIdentity(&opts), log: shared.Logger.With("group", opts.Group), handlers: shared.Handlers,
 		placed: map[cluster.Queue]bool{}, brokers: map[string]bool{}, topics: newTopics(&opts),
-		policy: remote.Policy{Timeout: opts.AckTimeout, MaxAttempts: opts.MaxAttempts, Backoff: opts.Backoff, Jitter: opts.Jitter},
+		policy: remote.PolicyOf(&opts),
 		leases: map[string]*lease{}, positions: map[cluster.Queue]int64{},
 	}
 	shared.Cluster.Group, shared.Cluster.ID = cmp.Or(opts.Group, broadcastGroup), m.self.String()

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/mq/mq"
+	"github.com/mq/mq/internal/clock"
 	"github.com/mq/mq/internal/remote"
 )
 
@@ -103,17 +104,34 @@ func (m *Member) nextLocked(take remote.Take, lease *remote.Lease) (_ remote.Lea
 		return remote.Leased{}, until, nil
 	}
 	t, until, fetching := m.chooseLocked(now)
+	if t != nil && t.ready != nil {
+		if !t.ready.state.Fits(take.Others) {
+			return remote.Leased{}, giveUp, nil
+		} else if m.rateAllowsLocked(now) {
+			return m.leaseLocked(t, now, take, lease), 0, nil
+		}
+		until, fetching = clock.Ceil(time.Unix(0, m.policy.Rate.Next())), false
+	}
 	switch {
-	case t != nil && t.ready != nil && !t.ready.state.Fits(take.Others):
-		until = giveUp
-	case t != nil && t.ready != nil:
-		return m.leaseLocked(t, now, take, lease), 0, nil
 	case take.ForBatch && int64(take.Until) > now.UnixMilli():
 		until = min(until, int64(take.Until))
 	case take.ForBatch && !fetching:
 		until = giveUp
 	}
 	return remote.Leased{}, until, nil
+}
+
+// rateAllowsLocked reports whether a message that is ready may be leased now.
+func (m *Member) rateAllowsLocked(now time.Time) bool {
+	next := m.policy.Rate.Next()
+	m.policy.Late = 0
+	if now.UnixNano() < next {
+		m.awaitedRate = next
+		return false
+	} else if m.awaitedRate == next {
+		m.policy.Late = time.Duration(now.UnixNano() - next)
+	}
+	return true
 }
 
 // chooseLocked returns the topic whose turn it is, or nil.
