@@ -200,7 +200,7 @@ func (c *Consumer) next(ctx context.Context, take delivery.Take) (*Delivery, eng
 		if stored == nil {
 			return nil, leased, err
 		}
-		d.Attempt = leased.Attempt
+		d.Attempt, d.Saved = leased.Attempt, leased.Saved
 		if len(c.opts.Hooks) > 0 {
 			d.hooked = &hookedDelivery{consumer: c, stored: stored}
 		}

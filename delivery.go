@@ -19,6 +19,8 @@ type Delivery struct {
 	Record
 	// Attempt numbers the delivery, from 1.
 	Attempt int
+	// Saved is what earlier attempts last gave to [Delivery.Save], or nil.
+	Saved []byte
 
 	c      *Consumer
 	lease  engine.Lease

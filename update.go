@@ -11,12 +11,13 @@ import (
 // Tx is the work of one Update, or the snapshot of one View. It is for one
 // goroutine, and ends with the function that got it.
 type Tx struct {
-	b      *Broker
-	ctx    context.Context
-	engine *engine.Tx
-	stale  error // an error of AckTx, which fails the Update even if the function ignores it
-	sends  []hookedDraft
-	acks   []*Delivery
+	b        *Broker
+	ctx      context.Context
+	engine   *engine.Tx
+	stale    error // an error of AckTx, which fails the Update even if the function ignores it
+	sends    []hookedDraft
+	acks     []*Delivery
+	onCommit []func([]SendResult)
 }
 
 // hookedDraft is a message of an Update whose After hooks have yet to run.
@@ -50,7 +51,7 @@ func (b *Broker) Update(ctx context.Context, fn func(*Tx) error) error {
 	return err
 }
 
-// report tells hooks the outcome.
+// report tells the outcome to hooks, and to the functions of OnCommit.
 func (tx *Tx) report(err error) {
 	for _, send := range tx.sends {
 		var result SendResult
@@ -63,7 +64,22 @@ func (tx *Tx) report(err error) {
 		for _, d := range tx.acks {
 			d.hooked.answered(OutcomeAcked, nil)
 		}
+		for _, fn := range tx.onCommit {
+			fn(resultsOf(tx.engine.Drafts()))
+		}
 	}
+}
+
+// OnCommit has fn called if the Update commits, before Update returns and on its goroutine. fn gets a result for
+// each SendTx that returned nil, in order: a message has its ID, or turns out to be a duplicate, only at the commit.
+func (tx *Tx) OnCommit(fn func(sent []SendResult)) error {
+	if err := tx.writableFor(tx.b); err != nil {
+		return err
+	} else if fn == nil {
+		return errs.New(ErrInvalid, "the function is nil")
+	}
+	tx.onCommit = append(tx.onCommit, fn)
+	return nil
 }
 
 // View runs fn on a snapshot of the keys as they are on disk. It holds up no Update.

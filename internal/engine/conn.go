@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/mq/mq/internal/engine/commit"
 	"github.com/mq/mq/internal/engine/delivery"
 	"github.com/mq/mq/internal/errs"
 	"github.com/mq/mq/internal/record"
@@ -49,6 +50,8 @@ type Leaser interface {
 	Fail(*Lease, delivery.Failure) (givenUp bool, err error)
 	Release(*Lease) error
 	Extend(lease *Lease, by time.Duration) error
+	// Save takes over a value to keep with a lease's message, and returns once it is durable. An empty one deletes the last.
+	Save(ctx context.Context, lease *Lease, value []byte) error
 	// HandlerReturned follows a handler whose result got errs.Stale. If an Update
 	// has the lease and fails, or has just failed, so does the attempt.
 	HandlerReturned(*Lease)
@@ -67,6 +70,7 @@ type Leased struct {
 	Topic    int           // index in MemberOptions.Topics
 	Attempt  int           // from 1
 	MaxBatch int           // size of the largest batch that it may be part of; 0 for no limit
+	Saved    []byte        // what earlier attempts have saved, or nil
 	// NeedsHandOut is false if a lease that is timed already, and has no Watcher, can do without HandOut.
 	NeedsHandOut bool
 }
@@ -117,7 +121,7 @@ func (m *member) Next(ctx context.Context, take delivery.Take, lease *Lease) (Le
 	if stored == nil {
 		return Leased{}, err
 	}
-	return Leased{Record: stored, Topic: l.Topic(), Attempt: l.Attempt(), MaxBatch: l.MaxBatch(), NeedsHandOut: l.StoreFirst()}, nil
+	return Leased{Record: stored, Topic: l.Topic(), Attempt: l.Attempt(), MaxBatch: l.MaxBatch(), Saved: l.Saved(), NeedsHandOut: l.StoreFirst()}, nil
 }
 
 func (m *member) HandOut(ctx context.Context, batch []*Lease, timed bool) error {
@@ -150,6 +154,21 @@ func (m *member) storeFirst(ctx context.Context, batch []*delivery.Lease) error 
 		_ = l.Release() // It fails only if the lease has ended already.
 	}
 	return err
+}
+
+func (m *member) Save(ctx context.Context, l *Lease, value []byte) error {
+	saving, err := l.local.Saving(value)
+	if err != nil {
+		return err
+	}
+	return m.engine.queue.Do(ctx, func(b *commit.Batch) error {
+		savings := delivery.Savings{saving}
+		if err := savings.Check(); err != nil {
+			return err
+		}
+		savings.Put(b)
+		return nil
+	})
 }
 
 func (m *member) Charge(l *Lease, bytes int)                      { l.local.Charge(bytes) }

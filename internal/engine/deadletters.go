@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"iter"
@@ -8,6 +9,7 @@ import (
 
 	"github.com/mq/mq/internal/engine/commit"
 	"github.com/mq/mq/internal/engine/delivery"
+	"github.com/mq/mq/internal/engine/group"
 	"github.com/mq/mq/internal/engine/space"
 	"github.com/mq/mq/internal/engine/topics"
 	"github.com/mq/mq/internal/errs"
@@ -93,9 +95,12 @@ func (e *Engine) removeLetters(b *commit.Batch, groupName string, offsets []int6
 			origin := r.Property(record.PropOrigin)
 			e.groups.EnsureSubscription(b, groupName, origin) // It keeps the retry until that is read.
 			retry := topics.SentBack(r, record.RetryPrefix+groupName, origin, 0, "")
+			r = bytes.Clone(r) // Appending may reuse its memory.
 			tx.AppendCopy(&retry)
+			e.groups.NoteRedriven(b, groupName, r, retry.Result.LogOffset)
 		} else {
 			discards = append(discards, delivery.DiscardOf(r))
+			tx.NoteForAll(offset, group.Discarded)
 		}
 		tx.Remove(t, offset)
 		removed++

@@ -239,16 +239,18 @@ func (r *room) reclaimUntil(enough func() bool) (err error) {
 }
 
 // evictUntil gives up one stretch of the log after another, until that is enough or there is
-// no more: history, and after that messages if drop is set.
+// no more: history, and after that messages if drop is set. The last few remains go
+// last, since they take little room, and tell what has just been given up.
 func (r *room) evictUntil(enough func() bool, size int64, drop bool) (err error) {
 	stretch := max(size, min(r.store.Size()/32, reclaim.Step), 16<<10)
 	for evicted := true; evicted && err == nil && !enough(); {
 		_, err = r.queue.CommitNow(commit.Routine, func(b *commit.Batch) {
-			evicted = r.evict.History(b, stretch)
+			evicted = r.evict.Remains(b, stretch, stretch) || r.evict.History(b, stretch)
 			if !evicted && drop {
 				evicted = r.evict.Messages(b, stretch)
 				r.shortage.noteEviction(b.Now.Millis())
 			}
+			evicted = evicted || r.evict.Remains(b, stretch, 0)
 		})
 		if err == nil && evicted {
 			err = r.reclaimUntil(enough)

@@ -31,6 +31,7 @@ type Tx struct {
 	err     error // its outcome so far, which only the writer reads
 	drafts  []Draft
 	claims  delivery.Claims
+	savings delivery.Savings
 	changes timers.Changes
 	writes  map[string][]byte // A nil value deletes.
 	// The sizes of the drafts and of the writes count towards maxUpdateBytes.
@@ -130,12 +131,15 @@ func (u *update) apply(b *commit.Batch) error {
 	tx := u.engine.log.In(b)
 	if err := tx.Check(u.drafts); err != nil {
 		return err
+	} else if err := u.savings.Check(); err != nil {
+		return err
 	} else if err := u.changes.Apply(tx); err != nil {
 		return err
 	}
 	if len(u.claims) > 0 || u.changes.Len() > 0 {
 		b.UpTo(space.Moving)
 	}
+	u.savings.Put(b)
 	u.claims.Settle(b)
 	u.engine.appendAll(tx, u.drafts, false)
 	u.engine.values.write(b, u.writes)
@@ -171,6 +175,21 @@ func (tx *Tx) Append(drafts ...Draft) (int, error) {
 
 // Draft returns the draft with an index that Append has given. After Commit it has its Result.
 func (tx *Tx) Draft(index int) *Draft { return &tx.drafts[index] }
+
+// Drafts returns them all, in order.
+func (tx *Tx) Drafts() []Draft { return tx.drafts }
+
+// Save takes over a value to keep with a lease's message.
+func (tx *Tx) Save(l *Lease, value []byte) error {
+	if err := tx.checkSize(int64(len(value))); err != nil {
+		return err
+	}
+	saving, err := l.local.Saving(value)
+	if err == nil {
+		tx.savings, tx.valueBytes = append(tx.savings, saving), tx.valueBytes+int64(len(value))
+	}
+	return err
+}
 
 // Ack holds a lease until the Update ends, and finishes its message if that is stored.
 func (tx *Tx) Ack(l *Lease) error { return tx.claims.Add(&l.local) }

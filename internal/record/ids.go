@@ -31,6 +31,11 @@ func EndsIn(id []byte, offset int64) bool {
 	return len(id) >= IDDigits && string(id[len(id)-offsetDigits:]) == string(digits[:])
 }
 
+// DifferInOffset reports whether two ids that end in log offsets are otherwise the same.
+func DifferInOffset(a string, b []byte) bool {
+	return a[:len(a)-offsetDigits] == string(b[:len(b)-offsetDigits])
+}
+
 // OffsetIn returns the log offset that an id would end in.
 func OffsetIn(id string) (int64, bool) {
 	if len(id) < IDDigits {

@@ -127,6 +127,7 @@ func (*memory) AwaitAccepted() error                                 { return ni
 func (*memory) Charge(*remote.Lease, int)                            {}
 func (*memory) HandOut(context.Context, []*remote.Lease, bool) error { return nil }
 func (*memory) Extend(*remote.Lease, time.Duration) error            { return nil }
+func (*memory) Save(context.Context, *remote.Lease, []byte) error    { return nil }
 func (*memory) HandlerReturned(*remote.Lease)                        {}
 func (*memory) IsOwnFull(error) bool                                 { return false }
 func (*memory) AddHandlers(int)                                      {}

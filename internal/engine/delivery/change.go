@@ -166,6 +166,7 @@ func (g *Groups) DeleteGroup(b *commit.Batch, groupName string) error {
 	var retries *topics.Topic
 	for _, s := range g.byName[groupName] {
 		g.retire(s)
+		g.log.In(b).NoteLostGroup(s.topic())
 		retries = s.sources[store.FromRetries]
 	}
 	if retries != nil {

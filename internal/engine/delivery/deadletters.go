@@ -42,11 +42,12 @@ func (d *deadLetters) Run(b *commit.Batch) {
 		if finished, groups := s.progressOf(b, r); r != nil && finished < groups {
 			line = space.Moving
 		}
-		if !b.Fits(line, len(r)) {
+		saved := savedFor(s, b.Snapshot, offset)
+		if !b.Fits(line, len(r)+len(saved)) {
 			blocked[s] = true
 		} else if c, ok := d.claim(s, offset); ok {
 			claims = append(claims, c)
-			d.write(b, c, r)
+			d.write(b, c, r, saved)
 		}
 	}
 }
@@ -77,13 +78,14 @@ func (d *deadLetters) claim(s *subscription, offset int64) (claim, bool) {
 	return claim{s.state.ClaimGivenUp(), s}, true
 }
 
-func (d *deadLetters) write(b *commit.Batch, c claim, r record.Record) {
+func (d *deadLetters) write(b *commit.Batch, c claim, r record.Record, saved []byte) {
 	if r == nil {
 		_ = d.groups.log.SetAside(c.Offset) // Nobody is waiting for the error.
 		return
 	}
 	letter := topics.SentBack(r, record.DeadPrefix+c.sub.group, c.sub.topic().Name(), c.Attempts, d.groups.errorText(c.Cause))
 	d.groups.log.In(b).AppendCopy(&letter)
+	moveSaved(c.sub, b, c.Offset, letter.Result.LogOffset, saved)
 }
 
 // dying returns how many messages have been given up, and are not dead letters yet.
@@ -121,6 +123,17 @@ func (d *deadLetters) NoteDiscarded(groupName string, letters []Discard) {
 	}
 	for s, n := range counts {
 		g.stageEdit(s, func(row *store.Subscription) { row.Ledger.Counts[group.Discarded] += n }, func() { s.ledger.Counts[group.Discarded] += n })
+	}
+}
+
+// NoteRedriven stages, for a commit to itself, that a letter has become a retry. The note of its
+// first copy no longer tells how the message ends, and that copy may outlast the retry.
+func (d *deadLetters) NoteRedriven(b *commit.Batch, groupName string, letter record.Record, retryOffset int64) {
+	first := DiscardOf(letter)
+	if s := d.groups.byName[groupName][first.Topic]; s != nil {
+		c := d.groups.stage()
+		c.notes = append(c.notes, note{offset: first.Offset, Note: store.Note{LedgerID: s.ledger.ID, Reason: group.Unknown}})
+		moveSaved(s, b, letter.LogOffset(), retryOffset, savedAt(s, letter.LogOffset()).Get(b.Snapshot).Bytes)
 	}
 }
 

@@ -1,8 +1,10 @@
 package delivery
 
 import (
+	"cmp"
 	"slices"
 
+	"github.com/mq/mq/internal/clock"
 	"github.com/mq/mq/internal/engine/group"
 	"github.com/mq/mq/internal/engine/store"
 	"github.com/mq/mq/internal/engine/topics"
@@ -11,10 +13,10 @@ import (
 )
 
 // Ending returns whether the message at a log offset has ended for a group, and how. The message is one of the topic's,
-// or a retry of one. Once its record has been deleted, the reason may be group.Unknown.
-func (g *Groups) Ending(groupName, topic string, offset int64) (why group.Reason, ended bool, _ error) {
+// or a retry of one. Once it is forgotten, the reason may be group.Unknown.
+func (t statuses) Ending(groupName, topic string, offset int64) (why group.Reason, ended bool, _ error) {
 	var in inquiry
-	found := false
+	g, found := t.groups, false
 	err := g.read(func() (_ []string, err error) {
 		s := g.byName[groupName][topic]
 		if s == nil {
@@ -26,8 +28,8 @@ func (g *Groups) Ending(groupName, topic string, offset int64) (why group.Reason
 		r := views.Record(offset)
 		for source, v := range in.sources(views) {
 			if v != nil && in.isIn(v, source, r) {
-				why, ended = in.answer(v, source, r)
-				found = true
+				end := in.answer(v, source, subjectAt(v, offset, r))
+				why, ended, found = end.why, end.ended, true
 				return
 			}
 		}
@@ -41,19 +43,19 @@ func (g *Groups) Ending(groupName, topic string, offset int64) (why group.Reason
 // inquiry is what memory knows of one message and one subscription.
 type inquiry struct {
 	place
-	offset   int64
-	ledgerID int64
-	hasRow   bool
-	unsaved  entries // The open stretches come last.
-	from     store.Cursors
-	round    store.Round
+	offset                   int64
+	ledgerID, subscriptionID int64
+	row                      group.Row // It is Done if there is none.
+	unsaved                  entries   // The open stretches come last.
+	from                     store.Cursors
+	round                    store.Round
 }
 
 func (s *subscription) inquireLocked(offset int64) (inquiry, error) {
 	l := &s.ledger
 	in := inquiry{
 		place: place{group: s.group, topic: s.topic().Name(), Position: s.Position}, offset: offset,
-		ledgerID: l.ID, unsaved: l.saving.then(l.unsaved), from: l.From, round: l.Round,
+		ledgerID: l.ID, subscriptionID: s.id, unsaved: l.saving.then(l.unsaved), from: l.From, round: l.Round,
 	}
 	in.Offsets = slices.Clone(s.Offsets)
 	for source := range store.Sources {
@@ -64,11 +66,14 @@ func (s *subscription) inquireLocked(offset int64) (inquiry, error) {
 		if holder.lastHeir() != s {
 			continue
 		}
-		status, err := holder.state.Status(offset)
+		row, err := holder.state.Look(offset)
 		if err != nil {
 			return in, err
+		} else if row.Status != group.Done && holder == s {
+			in.row = row
+		} else if row.Status != group.Done {
+			in.row.Status = group.Ready
 		}
-		in.hasRow = in.hasRow || status != group.Done
 	}
 	return in, nil
 }
@@ -83,35 +88,77 @@ func (in *inquiry) isIn(v *topics.View, source int, r record.Record) bool {
 	return string(r.Topic()) == v.Name && (source == store.FromTopic || r.Property(record.PropOrigin) == in.topic)
 }
 
-func (in *inquiry) answer(v *topics.View, source int, r record.Record) (why group.Reason, ended bool) {
-	if in.hasRow {
-		return group.Unknown, false
+// subject is what is left of the message that an inquiry is about.
+type subject struct {
+	record       record.Record // nil if it has been deleted
+	hasNotes     bool          // any notes that it has had are still stored
+	expiry       int64         // the wall time at which it may have expired, or clock.Never
+	wasDelivered bool          // it is known to have passed the group's filter
+}
+
+// subjectAt takes the record from the caller, if that has a copy.
+func subjectAt(v *topics.View, offset int64, r record.Record) subject {
+	m := subject{record: r, hasNotes: v.Record(offset) != nil, expiry: clock.Never}
+	if !m.hasNotes {
+		var remains store.Remains
+		remains, m.hasNotes = store.RemainsAt(v.Snapshot, offset)
+		m.expiry = cmp.Or(remains.ExpiredAt, clock.Never)
+	}
+	if r != nil {
+		m.expiry = r.Expiry()
+	}
+	return m
+}
+
+// ending is whether a message has ended, how, and in which round.
+type ending struct {
+	ended bool
+	why   group.Reason
+	round int64
+}
+
+func (in *inquiry) answer(v *topics.View, source int, m subject) ending {
+	if in.row.Status != group.Done {
+		return ending{}
 	}
 	s, passed := in.stretch(v.Snapshot, source)
-	if ahead := in.isAhead(source, r) && in.offset >= v.Floor; ahead && !v.Removed(in.offset) {
-		return group.Unknown, false
+	if ahead := in.isAhead(source, m.record) && in.offset >= v.Floor; ahead && !v.Removed(in.offset) {
+		return ending{}
 	} else if ahead {
 		s, passed = store.Stretch{Round: in.round}, false
 	}
 	if n, ok := in.note(v.Snapshot); ok && n.Round >= s.Number {
-		return n.Reason, true
+		return ending{true, n.Reason, n.Round}
 	}
-	if v.Removed(in.offset) || in.offset < v.Swept && v.HasRemovals() { // The sweeper forgets removals.
-		// Only an expiry leaves a note for each group that it takes a message from, and then only for the round under way.
-		switch at := v.RemovedAt(v.ID, in.offset); {
-		case record.IsDeadTopic(v.Name) || at == 0:
-			return group.Unknown, true
-		case at <= s.Since:
-			return group.Expired, true
+	return ending{true, in.reasonWithoutNote(v, m, s, passed), s.Number}
+}
+
+// reasonWithoutNote is for a message that has ended, and lies in a stretch if it has been passed.
+func (in *inquiry) reasonWithoutNote(v *topics.View, m subject, s store.Stretch, passed bool) group.Reason {
+	removedAt := int64(clock.Never)
+	if v.Removed(in.offset) {
+		removedAt = v.RemovedAt(v.ID, in.offset)
+	} else if in.offset < v.Swept && v.HasRemovals() { // The sweeper forgets removals.
+		removedAt = m.expiry
+		if record.IsDeadTopic(v.Name) || !m.hasNotes {
+			removedAt = 0
 		}
 	}
-	switch {
-	case !passed, r == nil && s.Reason == group.Acked: // Its note would have gone with its record.
-		return group.Unknown, true
-	case s.Reason == group.Acked && !filterOf(s.Selection).matches(r):
-		return group.Filtered, true
+	switch isFiltering := !filterOf(s.Selection).equal(Filter{}); {
+	case removedAt == 0, removedAt != clock.Never && record.IsDeadTopic(v.Name):
+		return group.Unknown
+	case removedAt <= s.Since: // An expiry leaves a note for each group that it takes a message from, but only for the round under way.
+		return group.Expired
+	case !passed:
+		return group.Unknown
+	case s.Reason != group.Acked:
+		return s.Reason
+	case !m.hasNotes, isFiltering && m.record == nil && !m.wasDelivered:
+		return group.Unknown
+	case m.record != nil && !filterOf(s.Selection).matches(m.record):
+		return group.Filtered
 	}
-	return s.Reason, true
+	return group.Acked
 }
 
 func (in *inquiry) isAhead(source int, r record.Record) bool {

@@ -51,6 +51,7 @@ type Groups struct {
 	expiries
 	purge
 	repeats
+	statuses
 
 	mu sync.Mutex
 	// The writer changes these two under mu, and reads them without it.
@@ -62,7 +63,8 @@ type Groups struct {
 	members      map[*Member]struct{}
 	memberTopics int             // counts each member once for each of its topics
 	unsaved      []*subscription // the next commit stores these
-	resumed      clock.Signal    // a group is no longer paused
+	watches      watches
+	resumed      clock.Signal // a group is no longer paused
 
 	answerRoom space.Answers
 	diskFullAt int64 // when a commit last found the disk full
@@ -95,6 +97,7 @@ func Restore(q *commit.Queue, log *topics.Log, snapshot *store.Snapshot) *Groups
 	g.deadLetters = deadLetters{groups: g, givenUp: map[*subscription]struct{}{}}
 	g.drops, g.repeats = drops{groups: g, unsaved: map[*topics.Topic]drop{}, lately: map[string]health.Episode{}}, repeats{g, map[int64]bool{}}
 	g.expiries, g.purge = expiries{groups: g}, purge{groups: g}
+	g.statuses = statuses{g}
 	byID := map[int64]*subscription{}
 	for row := range snapshot.Subscriptions() {
 		t := log.ByID(row.TopicID)
@@ -155,7 +158,7 @@ func (g *Groups) read(capture func() ([]string, error), fn func(*topics.Views)) 
 
 // registerLocked makes a stored subscription known. A retired one may have lost its topic.
 func (g *Groups) registerLocked(s *subscription) {
-	s.sources[store.FromRetries] = g.log.Named(s.retryTopic())
+	s.sources[store.FromRetries], s.ledger.watches = g.log.Named(s.retryTopic()), &g.watches
 	g.log.Hold(s.retryTopic(), topics.Holder{ID: s.id, Source: store.FromRetries})
 	if t := s.topic(); t != nil {
 		g.log.Hold(t.Name(), topics.Holder{ID: s.id, Source: store.FromTopic})
@@ -268,6 +271,7 @@ func (g *Groups) Failed(err error) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	g.failed = err
+	g.watches.wakeAllLocked()
 	g.wakeMembersLocked()
 }
 
@@ -314,6 +318,7 @@ func (g *Groups) Close() {
 	}
 	g.idle.Wake()
 	g.resumed.Wake()
+	g.watches.wakeAllLocked()
 }
 
 // removeFrom deletes some items from the list under a key, and the key with the last of them.

@@ -19,6 +19,7 @@ type Lease struct {
 	topic  int
 	lease  group.Lease
 	expiry int64 // It is the message's ExpireAt, or clock.Never.
+	saved  []byte
 }
 
 // These are the group's terms for how a lease ends.

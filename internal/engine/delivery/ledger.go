@@ -26,6 +26,8 @@ type ledger struct {
 	store.Ledger
 	countsOnly      bool // it is a broadcast's, and never stored
 	unsaved, saving entries
+	isSaving        bool // the commit under way stores it
+	watches         *watches
 	pruneAt         store.Cursors // the writer's: no stored stretch ends before this
 }
 
@@ -57,7 +59,11 @@ func (l *ledger) Ended(offset int64, source int, why group.Reason) {
 
 func (l *ledger) endedIn(round, offset int64, source int, why group.Reason) {
 	l.Counts[why]++
-	if why != group.Acked && !l.countsOnly {
+	if l.countsOnly {
+		return
+	}
+	l.watches.wakeLocked(offset)
+	if why != group.Acked {
 		l.unsaved.notes = append(l.unsaved.notes, note{offset, source, store.Note{LedgerID: l.ID, Round: round, Reason: why}})
 	}
 }
@@ -70,7 +76,7 @@ func (l *ledger) add(source int, s store.Stretch) {
 
 // changes returns what is to be stored. saved must follow before the next call.
 func (l *ledger) changes() entries {
-	l.saving, l.unsaved = l.unsaved, entries{}
+	l.saving, l.unsaved, l.isSaving = l.unsaved, entries{}, true
 	return l.saving
 }
 
@@ -78,7 +84,7 @@ func (l *ledger) saved(stored bool) {
 	if !stored {
 		l.unsaved, l.pruneAt = l.saving.then(l.unsaved), store.Cursors{}
 	}
-	l.saving = entries{}
+	l.saving, l.isSaving = entries{}, false
 }
 
 func (s *subscription) stretches(source int) store.Stretches {

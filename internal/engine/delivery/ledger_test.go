@@ -244,18 +244,17 @@ func TestASavedValueIsForOneGroupAndGoesWithItsRecord(t *testing.T) {
 	values := map[store.Saved]string{{Offset: first, LedgerID: 1}: "one", {Offset: first, LedgerID: 2}: "two", {Offset: second, LedgerID: 1}: "three"}
 	r.Commit(func(b *commit.Batch) {
 		for place, value := range values {
-			assert.True(t, place.Put(b.Batch, []byte("earlier")))
-			assert.True(t, place.Put(b.Batch, []byte(value)))
+			place.Put(b.Batch, store.SavedValue{Bytes: make([]byte, 5000)})
+			place.Put(b.Batch, store.SavedValue{Bytes: []byte(value)})
 		}
-		assert.False(t, store.Saved{Offset: first + 1, LedgerID: 1}.Put(b.Batch, []byte("no record starts there")))
 	})
 	r.kill()
 	for _, forgotten := range []int64{first, second} {
 		r.Read(func(s *store.Snapshot) {
 			for place, value := range values {
-				assert.Equal(t, map[bool]string{true: value}[place.Offset >= forgotten], string(place.Get(s)))
+				assert.Equal(t, map[bool]string{true: value}[place.Offset >= forgotten], string(place.Get(s).Bytes))
 			}
-			assert.True(t, topics.MayHaveRows(s, s.Record(forgotten)))
+			assert.True(t, topics.MayHaveRows(s, nil, s.Record(forgotten), 0))
 		})
 		r.Commit(func(b *commit.Batch) { r.Log.In(b).ForgetRecord(b.Record(forgotten)) })
 	}

@@ -33,6 +33,9 @@ type passed struct{ filtered, damaged int32 }
 func (s *subscription) countLocked(p passed) {
 	s.ledger.Counts[group.Filtered] += int64(p.filtered)
 	s.ledger.Counts[group.Damaged] += int64(p.damaged)
+	if p != (passed{}) && !s.groups.watches.isEmptyLocked() {
+		s.saveLocked() // The commit wakes whoever waits for one of them.
+	}
 }
 
 // fetchedPage is the matching records of one stretch of one source.

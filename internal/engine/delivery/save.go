@@ -128,6 +128,7 @@ func (g *Groups) Publish(b *commit.Batch, err error, room func() space.Answers) 
 	clear(g.saving)
 	g.saving = g.saving[:0]
 	g.change.publishLocked(stored)
+	g.watches.publishLocked(tx.Departed(), g.change != nil)
 	g.change = nil
 	if stored {
 		clear(g.drops.unsaved)

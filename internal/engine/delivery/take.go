@@ -261,8 +261,8 @@ func (m *Member) leaseLocked(topic int, admitted record.Record, now time.Time, t
 		s.saveLocked()
 	}
 	s.watchLeasesLocked(false)
-	l.member, l.sub, l.topic = m, s, topic
-	if admitted != nil && admitted.LogOffset() == l.lease.Offset {
+	l.member, l.sub, l.topic, l.saved = m, s, topic, nil
+	if admitted != nil && admitted.LogOffset() == l.lease.Offset && l.lease.Source == store.FromTopic { // A retry may bring a saved value.
 		next.record, l.expiry = admitted, s.sources[l.lease.Source].State().ExpiryOf(admitted)
 		l.lease.Charge(len(admitted.Body()))
 	}
@@ -272,7 +272,9 @@ func (m *Member) leaseLocked(topic int, admitted record.Record, now time.Time, t
 // the message is not to be delivered, and has then finished it.
 func (m *Member) load(l *Lease) (record.Record, error) {
 	var r record.Record
-	err := m.groups.log.Read(func(s *store.Snapshot) { r = bytes.Clone(s.Record(l.lease.Offset)) })
+	err := m.groups.log.Read(func(s *store.Snapshot) {
+		r, l.saved = bytes.Clone(s.Record(l.lease.Offset)), savedFor(l.sub, s, l.lease.Offset)
+	})
 	if err != nil {
 		_ = l.Release()
 		return nil, err

@@ -23,6 +23,9 @@ func (l *Lease) Claim() Claim {
 	return c
 }
 
+// Current reports whether the lease is live, or would be but for a Claim.
+func (l *Lease) Current() bool { return l.slot != nil && l.slot.serial == l.serial }
+
 // FirstGivenUp returns the offset of the oldest message that is to be dead-lettered, or None.
 func (s *State) FirstGivenUp() int64 {
 	if m := s.givenUp.first(); m != nil {

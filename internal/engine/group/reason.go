@@ -15,10 +15,15 @@ const (
 	Filtered                // The group's filter left it out.
 	Skipped                 // The group was placed beyond it.
 	Damaged                 // Its record could not be read.
+	Cancelled               // It was scheduled, or a half, and never entered its topic.
+	Replaced                // A later message with its unique key took its place.
+	Aborted                 // It was ended for every group at once.
 	Reasons
 )
 
-var reasonNames = [Reasons]string{"ended", "acked", "dead", "abandoned", "discarded", "expired", "dropped", "filtered", "skipped", "damaged"}
+var reasonNames = [Reasons]string{
+	"ended", "acked", "dead", "abandoned", "discarded", "expired", "dropped", "filtered", "skipped", "damaged", "cancelled", "replaced", "aborted",
+}
 
 func (r Reason) String() string { return reasonNames[r] }
 

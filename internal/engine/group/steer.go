@@ -2,19 +2,23 @@ package group
 
 import "time"
 
+// Look returns a message's row, in memory or stored. That is Done if it has none.
+func (s *State) Look(offset int64) (Row, error) {
+	if m := s.slots[offset]; m != nil {
+		return m.Row, nil
+	} else if s.store == nil {
+		return Row{}, nil
+	}
+	return s.store.Row(offset)
+}
+
 // Status returns what a message is waiting for. It is Done if the message has no
 // row, and Settled if a commit that is being written finishes it.
 func (s *State) Status(offset int64) (Status, error) {
-	m := s.slots[offset]
-	switch {
-	case m != nil && m.settling:
+	if m := s.slots[offset]; m != nil && m.settling {
 		return Settled, nil
-	case m != nil:
-		return m.Status, nil
-	case s.store == nil:
-		return Done, nil
 	}
-	row, err := s.store.Row(offset)
+	row, err := s.Look(offset)
 	return row.Status, err
 }
 

@@ -1,8 +1,10 @@
 package reclaim
 
 import (
+	"github.com/mq/mq/internal/clock"
 	"github.com/mq/mq/internal/engine/commit"
 	"github.com/mq/mq/internal/engine/delivery"
+	"github.com/mq/mq/internal/engine/store"
 	"github.com/mq/mq/internal/engine/topics"
 )
 
@@ -12,8 +14,30 @@ type Evict struct {
 	Groups *delivery.Groups
 }
 
-// HasHistory reports whether some topic has consumed messages.
-func (e Evict) HasHistory() bool { return len(e.withHistory()) > 0 }
+// HasHistory reports whether some topic has consumed messages, or some deleted ones are remembered.
+func (e Evict) HasHistory() bool {
+	has := len(e.withHistory()) > 0
+	// The next commit meets any error again, and reports it.
+	_ = e.Log.Read(func(s *store.Snapshot) { has = has || s.FirstDue(store.Forgetting, 0) != clock.Never })
+	return has
+}
+
+// Remains forgets about a stretch of the oldest deleted messages that are remembered, and reports whether it has found any.
+// It does nothing while the rows of all history take no more than spare bytes.
+func (Evict) Remains(b *commit.Batch, stretch, spare int64) bool {
+	const atOnce = 32
+	if b.FirstDue(store.Forgetting, 0) == clock.Never || spare > 0 && b.StateSizes().History <= spare {
+		return false
+	}
+	start, seen := b.Mark(), 0
+	for timer := range b.Timers(store.Forgetting, 0) {
+		seen++
+		if !store.Forget(b.Batch, timer) || seen == atOnce || !b.HasRoom() || -b.GrowthSince(start) >= stretch {
+			break
+		}
+	}
+	return true
+}
 
 // withHistory returns each topic that has consumed messages, with where they end.
 func (e Evict) withHistory() map[*topics.Topic]int64 {

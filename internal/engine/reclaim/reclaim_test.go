@@ -215,7 +215,7 @@ func TestSweepingGoesInStepsAndOnFromWhatIsStored(t *testing.T) {
 	})
 }
 
-func TestRowsGoWithTheirRecords(t *testing.T) {
+func TestRowsGoWithTheRemainsOfTheirRecords(t *testing.T) {
 	inBubble(t, -1, func(t *testing.T, r *rig) {
 		r.subscribe("g", "t")
 		var drafts []topics.Draft
@@ -230,6 +230,10 @@ func TestRowsGoWithTheirRecords(t *testing.T) {
 		r.Send(drafts...)
 		require.Positive(t, names())
 		r.finish("g", "t")
+		require.Positive(t, names())
+		for more := true; more; {
+			r.Commit(func(b *commit.Batch) { more = r.evict.Remains(b, 1<<20, 0) })
+		}
 		require.Zero(t, names())
 	})
 }

@@ -260,7 +260,7 @@ func (s *sweep) visit(offset int64, share int) (upTo int64, done bool) {
 	s.forgetRemoved(v.dead)
 	switch {
 	case v.isWorthRewriting(share):
-		if !s.forgetRows(v.dead) {
+		if !s.bury(v.dead) {
 			return 0, false
 		}
 		if s.tx.HasKeyRuns() {
@@ -275,12 +275,13 @@ func (s *sweep) visit(offset int64, share int) (upTo int64, done bool) {
 	return key, true
 }
 
-// forgetRows deletes the rows that go with some dead records, and reports whether it had room for all.
+// bury deals with the rows that go with some dead records, and reports whether it had room for all.
 // They lie anywhere among the others, so each may have a page rewritten.
-func (s *sweep) forgetRows(dead []record.Record) bool {
+func (s *sweep) bury(dead []record.Record) bool {
+	var remains store.RemainsList
 	for _, r := range dead {
 		before := s.Mark()
-		s.tx.ForgetRecord(r)
+		s.tx.Bury(r, &remains)
 		if s.Mark() != before {
 			s.rewrote = true
 			if !s.HasRoom() {
@@ -288,6 +289,7 @@ func (s *sweep) forgetRows(dead []record.Record) bool {
 			}
 		}
 	}
+	remains.Put(s.Batch.Batch, s.Head.Time)
 	return true
 }
 

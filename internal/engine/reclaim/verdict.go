@@ -64,6 +64,8 @@ func judge(s *store.Snapshot, chunk *store.Chunk, ruleFor func(topic string) top
 type Filter struct {
 	// DeadKeys is the entries of the key index that were for those records.
 	DeadKeys []topics.DeadKeys
+	// Remains is those of the records whose messages are remembered.
+	Remains store.RemainsList
 }
 
 // In returns the filter for the chunks of one moment.
@@ -74,11 +76,15 @@ func (f *Filter) In(all *topics.Views) store.ChunkFilter {
 		}
 		v := judge(all.Snapshot, chunk, all.RuleFor)
 		// Only the sweeper deletes the rows that go with a record, and it finds them by the record.
-		hasRows := func(r record.Record) bool { return topics.MayHaveRows(all.Snapshot, r) }
+		now, topicOf := all.Head().Time, func(r record.Record) *topics.State { return all.RuleFor(string(r.Topic())).State }
+		hasRows := func(r record.Record) bool { return topics.MayHaveRows(all.Snapshot, topicOf(r), r, now) }
 		if !v.isWorthRewriting(deadShare) || slices.ContainsFunc(v.dead, hasRows) {
 			return nil, false
 		}
 		f.DeadKeys = append(f.DeadKeys, v.deadKeys(chunk.Key))
+		for _, r := range v.dead {
+			topicOf(r).AddRemains(&f.Remains, r, now)
+		}
 		return v.survivors, true
 	}
 }

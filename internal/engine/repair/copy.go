@@ -112,6 +112,7 @@ func (c *copier) leaveGarbageBehind() error {
 	return c.Queue.Do(c.ctx, func(b *commit.Batch) error {
 		b.UpTo(space.Freeing)
 		c.Log.In(b).NoteDeadKeys(garbage.DeadKeys)
+		garbage.Remains.Put(b.Batch, b.Head.Time)
 		return nil
 	})
 }

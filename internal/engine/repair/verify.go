@@ -142,7 +142,9 @@ func (v *verifier) checkChunk(all *topics.Views, chunk store.Chunk) {
 			v.found.add("the record at log offset %d is not in the index of topic %q", offset, topic.Name)
 		}
 		if offset < all.Head().Indexed { // Later keys are in memory, straight from the log.
-			keys = topics.AppendKeyEntries(keys, topic.ID, offset, record.IndexedIn(r.Properties()))
+			indexed := record.IndexedIn(r.Properties())
+			indexed.UniqueKey = nil // Older formats have no entry for it.
+			keys = topics.AppendKeyEntries(keys, topic.ID, offset, indexed)
 		}
 	}
 	if !damaged && store.SizeFor(chunk.Count(), bytes) != chunk.Size() {

@@ -109,8 +109,11 @@ type Topic struct {
 	Swept      int64 // Those before this one have been deleted, unless a group still needs them.
 	Dropped    int64
 	// Latest is where the stored index ends. It has no entries, and an offset for each queue.
-	Latest   Block
-	Finishes []Finish
+	Latest     Block
+	Finishes   []Finish
+	Departures []Departure
+	// LostGroup says that one of its groups has been deleted.
+	LostGroup bool
 }
 
 // Finish says that every group had finished a topic up to Offset by the steady time Last.
@@ -119,8 +122,11 @@ type Finish struct{ Offset, First, Last int64 }
 
 // PutTopic stores a topic.
 func (b *Batch) PutTopic(t Topic) {
-	f := ints(bit(t.Deleted)|bit(t.Expiring)<<1|bit(t.OnlyTraces)<<2, int64(t.MaxAge), t.Born, t.Floor, t.Dropped, t.Swept, t.Latest.From, t.Latest.Count)
+	f := ints(bit(t.Deleted)|bit(t.Expiring)<<1|bit(t.OnlyTraces)<<2|bit(t.LostGroup)<<3|bit(len(t.Departures) > 0)<<4, int64(t.MaxAge), t.Born, t.Floor, t.Dropped, t.Swept, t.Latest.From, t.Latest.Count)
 	f = f.list(t.Latest.Before).text(t.Name)
+	if len(t.Departures) > 0 {
+		f = f.departures(t.Departures)
+	}
 	for _, finish := range t.Finishes {
 		f = f.ints(finish.Offset, finish.First, finish.Last)
 	}
@@ -130,8 +136,11 @@ func (b *Batch) PutTopic(t Topic) {
 func parseTopic(id int64, f fields) Topic {
 	flags := f.int()
 	t := Topic{ID: id, Deleted: flags&1 != 0, Expiring: flags&2 != 0, MaxAge: time.Duration(f.int()), Born: f.int(), Floor: f.int(), Dropped: f.int(), Swept: f.int()}
-	t.OnlyTraces = flags&4 != 0
+	t.OnlyTraces, t.LostGroup = flags&4 != 0, flags&8 != 0
 	t.Latest, t.Name = Block{From: f.int(), Count: f.int(), Before: f.readList()}, f.readText()
+	if flags&16 != 0 {
+		t.Departures = f.readDepartures()
+	}
 	for len(f) > 0 {
 		t.Finishes = append(t.Finishes, Finish{f.int(), f.int(), f.int()})
 	}

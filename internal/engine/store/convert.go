@@ -54,12 +54,15 @@ func convertExpiry(b converter, key []byte, _ fields) bool {
 }
 
 func convertSaved(b converter, key []byte, _ fields) bool {
-	return b.Record(stateNumber(key, 0)) != nil
+	return knows(b.Batch, stateNumber(key, 0))
 }
 
 func convertName(b converter, _ []byte, f fields) bool {
-	r := b.Record(parseNamed(f).LogOffset)
-	return r != nil && (!record.IsWaitingTopic(string(r.Topic())) || b.Contains(Waits, r.LogOffset()))
+	offset := parseNamed(f).LogOffset
+	if r := b.Record(offset); r != nil && record.IsWaitingTopic(string(r.Topic())) {
+		return b.Contains(Waits, offset) || b.Contains(noted, offset)
+	}
+	return knows(b.Batch, offset)
 }
 
 func convertFired(b converter, key []byte, f fields) bool {

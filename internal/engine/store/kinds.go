@@ -7,6 +7,7 @@ const (
 	kindGarbage      = 'L'
 	kindNotes        = 'N'
 	kindLastTick     = 'P'
+	kindRemains      = 'R'
 	kindStretch      = 'S'
 	kindArrivals     = 'T'
 	kindSaved        = 'V'
@@ -62,6 +63,7 @@ var kinds = [256]kind{
 	kindTail:         {use: forUnfinished, salvage: adoption.ifWhole},
 	kindStretch:      {use: forHistory},
 	kindNotes:        {use: forHistory},
+	kindRemains:      {use: forHistory},
 	kindSaved:        {use: forHistory, salvage: adoption.always, convert: convertSaved},
 
 	kindWait:      {use: forWaits, salvage: adoption.ifWhole, awaits: waitAwaits},
@@ -106,7 +108,7 @@ type StateSizes struct {
 	Waits      int64 // These are the delays and halves, with their records.
 	Dedup      int64
 	Names      int64 // These go with their messages.
-	History    int64 // So do these: how messages have ended, and the values saved with them.
+	History    int64 // So do these: how messages have ended, the values saved with them, and their Remains.
 	Values     int64
 	Other      int64
 }

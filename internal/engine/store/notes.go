@@ -113,7 +113,10 @@ type Note struct {
 	Reason          group.Reason
 }
 
-// Notes is those of the message at a log offset, by LedgerID. All groups share one row, which goes with the record.
+// Everyone, as the LedgerID of a Note, says that the message has ended for all groups at once.
+const Everyone = 0
+
+// Notes is those of the message at a log offset, by LedgerID. All groups share one row, which goes with the record or its Remains.
 type Notes struct {
 	Offset int64
 	notes  []Note
@@ -145,12 +148,13 @@ func (n *Notes) Any(why group.Reason) bool {
 	return slices.ContainsFunc(n.notes, func(note Note) bool { return note.Reason == why })
 }
 
-// Add replaces a group's note, unless that is of a later round. A note of group.Discarded only amends one of a dead letter.
+// Add replaces a group's note, unless that is of a later round. A group's note of group.Discarded or
+// group.Unknown says that the message's dead letter has been discarded or redriven, and only amends one of its death.
 func (n *Notes) Add(note Note) {
 	switch i, found := n.find(note.LedgerID); {
-	case note.Reason == group.Discarded:
-		if found && (n.notes[i].Reason == group.Dead || n.notes[i].Reason == group.Abandoned) {
-			n.notes[i].Reason = group.Discarded
+	case note.LedgerID != Everyone && (note.Reason == group.Discarded || note.Reason == group.Unknown):
+		if found && slices.Contains([]group.Reason{group.Dead, group.Abandoned, group.Unknown}, n.notes[i].Reason) {
+			n.notes[i].Reason = note.Reason
 		}
 	case !found:
 		n.notes = slices.Insert(n.notes, i, note)
@@ -159,9 +163,9 @@ func (n *Notes) Add(note Note) {
 	}
 }
 
-// Put stores them, unless the record is gone, since nothing would delete them then.
+// Put stores them, unless the message is forgotten, since nothing would delete them then.
 func (n *Notes) Put(b *Batch) {
-	if len(n.notes) == 0 || b.Record(n.Offset) == nil {
+	if len(n.notes) == 0 || !knows(b, n.Offset) {
 		return
 	}
 	f := ints()
@@ -169,23 +173,6 @@ func (n *Notes) Put(b *Batch) {
 		f = f.ints(note.LedgerID, note.Round, int64(note.Reason))
 	}
 	b.put(tableState, noted.key(n.Offset), f)
-}
-
-// Saved is the place of the one value that a group may keep with a message. Its row goes with the record.
-type Saved struct{ Offset, LedgerID int64 }
-
-func (v Saved) key() []byte { return stateKey(kindSaved, v.Offset, v.LedgerID) }
-
-// Get returns the value, or nil.
-func (v Saved) Get(s *Snapshot) []byte { return s.get(tableState, v.key()) }
-
-// Put stores a copy of a value, and reports whether the record is there for it to go with.
-func (v Saved) Put(b *Batch, value []byte) bool {
-	if b.Record(v.Offset) == nil {
-		return false
-	}
-	b.put(tableState, v.key(), append(make([]byte, 0, len(value)+checksumSize), value...))
-	return true
 }
 
 // These sets are the messages that have Notes, and those that have a Saved value.

@@ -134,6 +134,8 @@ const (
 	Expiries = -2
 	// DedupKeys owns the steady times at which dedup keys were first sent.
 	DedupKeys = -3
+	// Forgetting owns the steady times at which Remains were stored.
+	Forgetting = -4
 )
 
 // Timer is an entry of the due index.

@@ -5,6 +5,7 @@ import (
 
 	"github.com/mq/mq/internal/clock"
 	"github.com/mq/mq/internal/engine/commit"
+	"github.com/mq/mq/internal/engine/group"
 	"github.com/mq/mq/internal/engine/store"
 	"github.com/mq/mq/internal/engine/topics"
 	"github.com/mq/mq/internal/errs"
@@ -146,13 +147,15 @@ func (cs *Changes) Apply(tx *topics.Tx) error {
 // move ends a delay. Unless due is zero, the message waits again as a new record, because a record states its time.
 func move(tx *topics.Tx, d delay, due topics.Due) {
 	moved, _ := tx.EndWait(d.Wait)
-	if !due.IsZero() {
-		if len(moved.Indexed.ID) == 0 { // Its id was its offset id, and must stay.
-			properties := record.WithProperty(string(moved.Record.Properties()), record.PropID, d.id)
-			moved = topics.CopyOf(moved.Record.CopyTo(moved.Topic, properties))
-		}
-		moved.Due = due
-		tx.AppendCopy(&moved)
+	if due.IsZero() {
+		tx.NoteEnded(d.Wait, &moved, group.Cancelled)
+		return
 	}
+	if len(moved.Indexed.ID) == 0 { // Its id was its offset id, and must stay.
+		properties := record.WithProperty(string(moved.Record.Properties()), record.PropID, d.id)
+		moved = topics.CopyOf(moved.Record.CopyTo(moved.Topic, properties))
+	}
+	moved.Due = due
+	tx.AppendCopy(&moved)
 	tx.PassUniqueKey(d.Wait, &moved)
 }

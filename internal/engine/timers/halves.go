@@ -7,6 +7,7 @@ import (
 
 	"github.com/mq/mq/internal/clock"
 	"github.com/mq/mq/internal/engine/commit"
+	"github.com/mq/mq/internal/engine/group"
 	"github.com/mq/mq/internal/engine/space"
 	"github.com/mq/mq/internal/engine/store"
 	"github.com/mq/mq/internal/engine/topics"
@@ -88,6 +89,9 @@ func (h *Halves) Resolve(ctx context.Context, offset int64, deliver bool) (*topi
 			d.Dedup = w.Dedup
 			tx.AppendCopy(&d)
 		}
+		if d.Stored == nil {
+			tx.NoteEnded(w, &d, group.Cancelled)
+		}
 	})
 	if !open || !ok || !deliver {
 		return nil, err
@@ -101,6 +105,7 @@ func abandon(tx *topics.Tx, w store.Wait, checks int) {
 	if !ok {
 		return
 	}
+	tx.NoteEnded(w, &d, group.Cancelled)
 	properties := record.WithProperty(d.WithDestination(), record.PropChecks, strconv.Itoa(checks))
 	abandoned := topics.CopyOf(d.Record.CopyTo(record.AbandonedTopic, properties))
 	abandoned.Record.SetQueueID(0)

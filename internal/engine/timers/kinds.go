@@ -23,6 +23,9 @@ func Kinds(log *topics.Log, groups *delivery.Groups, dedupWindow time.Duration) 
 		Owners: []Owner{{ID: store.DedupKeys}}, After: dedupWindow, Pause: min(dedupWindow/16, time.Second), PerCommit: 4 * commit.JobRows, Frees: true,
 		Fire: forgetDedupKey,
 	}, {
+		Owners: []Owner{{ID: store.Forgetting}}, After: topics.RememberFor, Pause: time.Second, PerCommit: 64, Frees: true,
+		Fire: func(b *commit.Batch, t store.Timer) bool { return store.Forget(b.Batch, t) },
+	}, {
 		Owners: []Owner{{ID: store.WallDelays, Wall: true}, {ID: store.SteadyDelays}},
 		Fire:   func(b *commit.Batch, t store.Timer) bool { return release(log.In(b), t) },
 	}}

@@ -99,9 +99,7 @@ func (tx *Tx) appendReady(t *Topic, d *Draft) {
 	if d.NewID {
 		indexed.ID = nil
 	}
-	before := len(tx.head.keys)
-	tx.head.keys = AppendKeyEntries(tx.head.keys, t.id, offset, indexed)
-	tx.keyEntries += len(tx.head.keys) - before
+	tx.addKeys(t, offset, indexed)
 	tx.planExpiry(s, offset, indexed.ExpireAt)
 	if d.Record.StoreTime() > now {
 		tx.datedAhead = tx.Head.End
@@ -109,6 +107,12 @@ func (tx *Tx) appendReady(t *Topic, d *Draft) {
 	if s.MaxAge > 0 {
 		tx.firstAged = min(tx.firstAged, min(d.Record.StoreTime(), now)+s.MaxAge.Milliseconds()+1)
 	}
+}
+
+func (tx *Tx) addKeys(t *Topic, offset int64, indexed record.Indexed[[]byte]) {
+	before := len(tx.head.keys)
+	tx.head.keys = AppendKeyEntries(tx.head.keys, t.id, offset, indexed)
+	tx.keyEntries += len(tx.head.keys) - before
 }
 
 // planExpiry has a message that enters its topic expire, if its property names a time.
@@ -132,6 +136,7 @@ func (tx *Tx) appendDelayed(t *Topic, d *Draft) {
 	tx.Head.DelaysSent++
 	tx.stage(t).Tally.Delayed++
 	tx.nameByID(t, d)
+	tx.addKeys(t, d.Result.LogOffset, keysOfDelay(d.Indexed))
 }
 
 // HalfOwner is a producer group's part of the due index, above all ids.
@@ -177,10 +182,11 @@ func (tx *Tx) extend(r record.Record) {
 }
 
 // DeleteWait ends a delay or a half, and returns its topic, or nil if that has been deleted.
-// A unique key stays with it, for PassUniqueKey.
+// A unique key stays with it, for PassUniqueKey or NoteEnded.
 func (tx *Tx) DeleteWait(w store.Wait) *Topic {
 	tx.Batch.DeleteWait(w)
 	tx.Recheck(w.Offset)
+	tx.departed = append(tx.departed, w.Offset)
 	t := tx.ByID(w.TopicID)
 	if w.IsHalf() {
 		tx.Head.OpenHalves--

@@ -19,7 +19,8 @@ func (tx *Tx) Remove(t *Topic, offset int64) {
 	tx.PutRemoved(t.id, offset, tx.Head.Time)
 	s := tx.stage(t)
 	s.Tally.Extra--
-	s.removed = true
+	s.removed, tx.departed = true, append(tx.departed, offset)
+	tx.noteDeparture(t, offset)
 	tx.Recheck(offset)
 	for _, h := range tx.log.holders[t.name] {
 		if h.Source != store.FromTopic {
@@ -49,7 +50,12 @@ func (tx *Tx) FollowRow(t *Topic, subscriptionID, offset int64, change int) {
 		return
 	}
 	s := tx.State(t)
-	if s.Deleted || offset < s.Born || offset >= s.Tally.CountedTo {
+	if s.Deleted || offset < s.Born {
+		return
+	} else if change < 0 && (offset < s.Floor || s.IsRemoved(tx.Snapshot, offset)) {
+		tx.noteDeparture(t, offset)
+	}
+	if offset >= s.Tally.CountedTo {
 		return
 	}
 	heldByOther := func(h Holder) bool { return h.ID != subscriptionID && tx.Contains(store.RowsOf(h.ID), offset) }

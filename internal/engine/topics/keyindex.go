@@ -36,6 +36,9 @@ func AppendKeyEntries(entries []store.KeyEntry, topicID, offset int64, indexed r
 	if len(indexed.ID) > 0 && !record.EndsIn(indexed.ID, offset) {
 		entries = append(entries, keyEntryOf(topicID, indexed.ID, offset))
 	}
+	if len(indexed.UniqueKey) > 0 {
+		entries = append(entries, keyEntryOf(topicID, indexed.UniqueKey, offset))
+	}
 	for keys := indexed.Keys; len(keys) > 0; {
 		var key []byte
 		key, keys, _ = bytes.Cut(keys, []byte{' '})
@@ -46,7 +49,13 @@ func AppendKeyEntries(entries []store.KeyEntry, topicID, offset int64, indexed r
 	return entries
 }
 
-// KeyCandidates returns the first max offsets, from want's on, that have want's hash.
+// keysOfDelay returns what a delay is indexed by, under the topic that it waits for. A name leads to it from its id.
+func keysOfDelay(indexed record.Indexed[[]byte]) record.Indexed[[]byte] {
+	indexed.ID = nil
+	return indexed
+}
+
+// KeyCandidates returns the first max offsets, or all if that is negative, from want's on, that have want's hash.
 func (v *Views) KeyCandidates(want store.KeyEntry, max int) (offsets []int64) {
 	h := &v.head
 	for offset := range v.KeyHits(want) {
@@ -109,11 +118,15 @@ func sortedByHash(entries []store.KeyEntry) []store.KeyEntry {
 
 // KeyEntriesOf returns how many entries a stored record has in the key index.
 func KeyEntriesOf(r record.Record) int64 {
-	if record.IsWaitingTopic(string(r.Topic())) {
+	indexed := record.IndexedIn(r.Properties())
+	switch string(r.Topic()) {
+	case record.HalfTopic:
 		return 0
+	case record.ScheduleTopic:
+		indexed = keysOfDelay(indexed)
 	}
 	var few [4]store.KeyEntry
-	return int64(len(AppendKeyEntries(few[:0], 0, r.LogOffset(), record.IndexedIn(r.Properties()))))
+	return int64(len(AppendKeyEntries(few[:0], 0, r.LogOffset(), indexed)))
 }
 
 // DeadKeys is how many entries of the key index were for deleted records near a log offset.
@@ -221,6 +234,17 @@ func planMerge(runs []store.KeyRun, roomIsShort bool) (int, store.KeyRun) {
 	return -1, store.KeyRun{}
 }
 
+// needsKeys reports whether a topic's entries for an offset may still be asked for.
+func (tx *Tx) needsKeys(rule Rule, offset int64) bool {
+	switch {
+	case rule.State == nil:
+		return false
+	case rule.Keeps(tx.Snapshot, offset), rule.Tally.Delayed > 0 && tx.Contains(store.Waits, offset):
+		return true
+	}
+	return rule.Remembers(offset, tx.Head.Time) && tx.Snapshot.Record(offset) != nil
+}
+
 // advanceMerge returns how many entries it has read.
 func (tx *Tx) advanceMerge(runs []store.KeyRun, merged *store.KeyRun, budget int) (read int) {
 	var readers []*store.KeyReader
@@ -249,7 +273,7 @@ func (tx *Tx) advanceMerge(runs []store.KeyRun, merged *store.KeyRun, budget int
 				rule = tx.log.RuleOf(t)
 			}
 		}
-		if rule.Keeps(tx.Snapshot, end.Offset) {
+		if tx.needsKeys(rule, end.Offset) {
 			kept = append(kept, end)
 		}
 	}

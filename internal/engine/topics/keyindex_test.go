@@ -27,6 +27,7 @@ func TestMergingTheKeyIndexLosesNoKeyAndDropsThoseOfDeadRecords(t *testing.T) {
 		want = append(want, strconv.Itoa(run))
 	}
 	r.commit(func(tx *topics.Tx) { tx.RaiseFloor(tx.Topic("dropped"), topics.NoOffset) })
+	r.Clock.Advance(2 * topics.RememberFor)
 
 	merge := func(b *commit.Batch) { r.Log.In(b).MergeKeys() }
 	r.DiskFull.Store(true)

@@ -9,7 +9,7 @@ import (
 // A name leads to the latest message of a topic that was given it: a unique key, or
 // the id of a delay that does not lead to its record by itself. Nothing is written
 // when a message is finished. Whether a key is free is worked out when it is sent
-// again, and the row goes when the record does.
+// again, and the row goes when the message is forgotten.
 
 func (d *Draft) named(topicID int64) store.Named {
 	return store.Named{
@@ -78,9 +78,7 @@ func (tx *Tx) leadsTo(topicID int64, name store.Digest, offset int64) bool {
 }
 
 func (tx *Tx) freeName(topicID int64, name store.Digest, offset int64) {
-	if tx.leadsTo(topicID, name, offset) {
-		tx.DeleteNamed(topicID, name)
-	}
+	store.FreeName(tx.Batch.Batch, topicID, name, offset)
 }
 
 // PassUniqueKey has the key of a delay that has ended, if it holds one, follow it to
@@ -97,19 +95,36 @@ func (tx *Tx) PassUniqueKey(w store.Wait, d *Draft) {
 	}
 }
 
-// MayHaveRows reports whether ForgetRecord may have work for a record.
-func MayHaveRows(s *store.Snapshot, r record.Record) bool {
-	indexed := record.IndexedIn(r.Properties())
-	return len(indexed.UniqueKey) > 0 || len(indexed.ExpireAt) > 0 || s.Has(store.FiredCopies, r.LogOffset()) || store.HasAnnotations(s, r.LogOffset())
+// MayHaveRows reports whether Bury may have more to do for a record than State.AddRemains does.
+func MayHaveRows(s *store.Snapshot, topic *State, r record.Record, now int64) bool {
+	indexed, offset := record.IndexedIn(r.Properties()), r.LogOffset()
+	if len(indexed.UniqueKey) > 0 || len(indexed.ExpireAt) > 0 || s.Has(store.FiredCopies, offset) || store.HasAnnotations(s, offset) {
+		return true
+	}
+	return topic.Remembers(offset, now) && isCopy(indexed.ID, offset)
 }
 
-// ForgetRecord deletes the rows that go with a dead record: its name, expiry, notes and saved values, and the way to it from its delay.
-// An expiry that is due is left to fire, since a member may have ended the message, and only firing has the topic count it.
+// ForgetRecord deletes the rows that go with a dead record: its names, timers, notes and saved values.
 func (tx *Tx) ForgetRecord(r record.Record) {
 	indexed, offset := record.IndexedIn(r.Properties()), r.LogOffset()
-	if t := tx.log.byName[string(r.Topic())]; t != nil && len(indexed.UniqueKey) > 0 {
-		tx.freeName(t.id, store.UniqueName(string(indexed.UniqueKey)), offset)
+	isAnnotated := store.HasAnnotations(tx.Snapshot, offset)
+	if t := tx.log.byName[string(TopicOf(r))]; t != nil {
+		if len(indexed.UniqueKey) > 0 {
+			tx.freeName(t.id, store.UniqueName(string(indexed.UniqueKey)), offset)
+		}
+		if isAnnotated && !record.EndsIn(indexed.ID, offset) || isCopy(indexed.ID, offset) {
+			tx.freeName(t.id, store.IDName(string(indexed.ID)), offset)
+		}
 	}
+	tx.forgetTimers(offset, indexed)
+	if isAnnotated {
+		store.DeleteAnnotations(tx.Batch.Batch, offset)
+	}
+}
+
+// forgetTimers deletes a dead record's expiry, and the way to it from its delay. An expiry that is due is
+// left to fire, since a member may have ended the message, and only firing has the topic count it.
+func (tx *Tx) forgetTimers(offset int64, indexed record.Indexed[[]byte]) {
 	if at := record.Expiry(indexed.ExpireAt); at != clock.Never {
 		for _, at := range [...]int64{at, clock.Never} {
 			if timer, ok := tx.TimerAt(store.Expiries, at, offset); ok && at > tx.Now.Wall.UnixMilli() {
@@ -120,5 +135,4 @@ func (tx *Tx) ForgetRecord(r record.Record) {
 	if tx.Has(store.FiredCopies, offset) {
 		tx.DeleteFired(offset)
 	}
-	store.DeleteAnnotations(tx.Batch.Batch, offset)
 }

@@ -115,7 +115,8 @@ func (l *Log) MessagesBefore(ctx context.Context, topic string, start Position) 
 	}
 }
 
-// Lookup yields the messages of a topic, from a position on, that have a key, an id or an offset id.
+// Lookup yields the messages of a topic, from a position on, that have a key, a unique key, an id or an offset id.
+// Its delays are among them, as they will be in the topic but with the offsets at which they wait.
 func (l *Log) Lookup(ctx context.Context, topic, wanted string, start Position) iter.Seq2[record.Record, error] {
 	return func(yield func(record.Record, error) bool) {
 		search := lookup{wanted: wanted, start: start}
@@ -147,25 +148,61 @@ type lookup struct {
 func (l *lookup) fill(p *Page) {
 	v := l.view
 	if l.from == 0 {
-		l.from = v.OffsetOf(l.start)
+		l.from = l.offsetOfStart()
 	}
 	offsets := l.all.KeyCandidates(keyEntryOf(v.ID, []byte(l.wanted), l.from), PageRecords)
-	more := len(offsets) == PageRecords
-	named, isID := record.OffsetIn(l.wanted)
-	if isID && named >= l.from && named < v.End && (!more || named < offsets[len(offsets)-1]) && l.startsAt(named) {
-		offsets = append(offsets, named)
-		slices.Sort(offsets)
+	more, upTo := len(offsets) == PageRecords, l.all.head.End
+	if more {
+		upTo = offsets[len(offsets)-1]
 	}
+	offsets = append(offsets, slices.DeleteFunc(l.named(), func(offset int64) bool { return offset < l.from || offset >= upTo })...)
+	slices.Sort(offsets)
 	for _, offset := range slices.Compact(offsets) {
 		l.from = offset + 1
-		if !v.Keeps(v.Snapshot, offset) {
-			continue
-		}
-		if r := v.Record(offset); (r == nil || l.matches(r)) && !p.Add(r, offset) {
+		if r, ok := l.messageAt(offset); ok && !p.Add(r, offset) {
 			return
 		}
 	}
 	p.More = more
+}
+
+// offsetOfStart may lie beyond the topic's end, as its delays do.
+func (l *lookup) offsetOfStart() int64 {
+	switch {
+	case l.start.Latest:
+		return l.all.head.End
+	case l.start.Timed:
+		return l.view.OffsetOf(l.start)
+	}
+	return max(l.start.Offset, 0)
+}
+
+// named returns the offsets that the wanted text leads to without the key index.
+func (l *lookup) named() (offsets []int64) {
+	if offset, isID := record.OffsetIn(l.wanted); isID && (l.view.Contains(store.Waits, offset) || offset < l.view.End && l.startsAt(offset)) {
+		offsets = append(offsets, offset)
+	}
+	for _, name := range [...]store.Digest{store.IDName(l.wanted), store.UniqueName(l.wanted)} {
+		if holder, ok := l.view.Named(l.view.ID, name); ok && l.view.Record(holder.LogOffset) != nil {
+			offsets = append(offsets, holder.LogOffset)
+		}
+	}
+	return offsets
+}
+
+// messageAt returns the record at a candidate's offset, or nil if it is damaged, and whether it is to be yielded.
+func (l *lookup) messageAt(offset int64) (record.Record, bool) {
+	v := l.view
+	r := v.Record(offset)
+	if r == nil { // That of a delay which has ended is simply gone.
+		return nil, v.Contains(store.Waits, offset) || v.Keeps(v.Snapshot, offset) && (offset < v.Floor || offset < v.End && v.First(offset) == offset)
+	} else if !record.IsWaitingTopic(string(r.Topic())) {
+		return r, v.Keeps(v.Snapshot, offset) && l.matches(r)
+	}
+	if w, waits := v.WaitAt(offset); !waits || w.IsHalf() || w.TopicID != v.ID || !l.matches(r) {
+		return nil, false
+	}
+	return r.Released(), true
 }
 
 // startsAt reports whether one of the topic's records starts at an offset.
@@ -177,7 +214,7 @@ func (l *lookup) startsAt(offset int64) bool {
 }
 
 func (l *lookup) matches(r record.Record) bool {
-	if l.wanted != "" && slices.Contains(strings.Split(r.Property(record.PropKeys), " "), l.wanted) {
+	if l.wanted != "" && (slices.Contains(strings.Split(r.Property(record.PropKeys), " "), l.wanted) || r.Property(record.PropUniqueKey) == l.wanted) {
 		return true
 	}
 	return r.ID() == l.wanted || strings.EqualFold(r.OffsetID(), l.wanted)

@@ -23,10 +23,11 @@ func (tx *Tx) EnsureQueue(r record.Record) *Topic {
 	return t
 }
 
-// Adopt appends a record as it is, and indexes it unless it waits. With plan, it also plans its expiry.
+// Adopt appends a record as it is, and indexes it. With plan, it also plans its expiry.
 func (tx *Tx) Adopt(r record.Record, plan bool) {
 	if record.IsWaitingTopic(string(r.Topic())) {
 		tx.extend(r)
+		tx.head.keys = tx.log.appendDelayKeys(tx.head.keys, r)
 		return
 	}
 	s, offset, queue := tx.stage(tx.EnsureQueue(r)), r.LogOffset(), r.QueueID()

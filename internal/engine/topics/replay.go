@@ -53,7 +53,19 @@ func (r *replay) addIntact(rec record.Record) {
 	if tp := r.topicOf(rec, offset); tp != nil {
 		tp.State().add(store.Entry{Offset: offset, QueueOffset: rec.QueueOffset(), Queue: rec.QueueID(), Size: int32(len(rec))})
 		head.keys = AppendKeyEntries(head.keys, tp.id, offset, record.IndexedIn(rec.Properties()))
+	} else {
+		head.keys = r.log.appendDelayKeys(head.keys, rec)
 	}
+}
+
+// appendDelayKeys adds the key entries of a record, if it is a delay whose topic exists.
+func (l *Log) appendDelayKeys(entries []store.KeyEntry, r record.Record) []store.KeyEntry {
+	if string(r.Topic()) != record.ScheduleTopic {
+		return entries
+	} else if t := l.byName[string(TopicOf(r))]; t != nil {
+		return AppendKeyEntries(entries, t.id, r.LogOffset(), keysOfDelay(record.IndexedIn(r.Properties())))
+	}
+	return entries
 }
 
 // addDamaged indexes a damaged record under the topic that it seems to have, so

@@ -86,10 +86,12 @@ type State struct {
 	Tally    store.TopicCounts
 	Deleted  bool
 
-	expiring   bool        // it has had a message with an expiry
-	onlyTraces bool        // all its records from Floor on are trace records
-	latest     store.Block // the index entries since the last checkpoint, which are appended to but never overwritten
-	bytes      int64       // the size of all the records that the index has ever had
+	departures []store.Departure // see remember.go
+	lostGroup  bool              // one of its groups has been deleted
+	expiring   bool              // it has had a message with an expiry
+	onlyTraces bool              // all its records from Floor on are trace records
+	latest     store.Block       // the index entries since the last checkpoint, which are appended to but never overwritten
+	bytes      int64             // the size of all the records that the index has ever had
 }
 
 func newTopic(row store.Topic, counts store.TopicCounts) *Topic {
@@ -98,6 +100,7 @@ func newTopic(row store.Topic, counts store.TopicCounts) *Topic {
 	t.state.Store(&State{
 		ID: row.ID, Name: row.Name, Born: row.Born, Swept: row.Swept, Floor: row.Floor, End: row.Latest.From,
 		QueueEnds: slices.Clone(row.Latest.Before), MaxAge: row.MaxAge, Finishes: row.Finishes, Dropped: row.Dropped, Tally: counts,
+		departures: row.Departures, lostGroup: row.LostGroup,
 		Deleted: row.Deleted, expiring: row.Expiring, onlyTraces: row.OnlyTraces, latest: row.Latest, bytes: counts.IndexedBytes,
 	})
 	return t
@@ -106,7 +109,7 @@ func newTopic(row store.Topic, counts store.TopicCounts) *Topic {
 func (s *State) row() store.Topic {
 	return store.Topic{
 		ID: s.ID, Name: s.Name, Deleted: s.Deleted, Expiring: s.expiring, OnlyTraces: s.onlyTraces, MaxAge: s.MaxAge,
-		Born: s.Born, Floor: s.Floor, Swept: s.Swept, Dropped: s.Dropped, Finishes: s.Finishes,
+		Born: s.Born, Floor: s.Floor, Swept: s.Swept, Dropped: s.Dropped, Finishes: s.Finishes, Departures: s.departures, LostGroup: s.lostGroup,
 		Latest: store.Block{From: s.latest.From, Count: s.latest.Count, Before: store.Padded(s.latest.Before, len(s.QueueEnds))},
 	}
 }
@@ -137,6 +140,9 @@ func (s *State) IsTrace() bool { return s.onlyTraces || s.Name == record.TraceTo
 
 // ExpectsGroup reports whether the topic, while it has no group, keeps room for one.
 func (s *State) ExpectsGroup() bool { return !record.IsDeadTopic(s.Name) && !s.IsTrace() }
+
+// HasLostGroup reports whether a group that read the topic has been deleted.
+func (s *State) HasLostGroup() bool { return s.lostGroup }
 
 // HasRemovals reports whether messages may have left the topic out of turn.
 func (s *State) HasRemovals() bool { return s.expiring || record.IsDeadTopic(s.Name) }

@@ -24,11 +24,12 @@ type Tx struct {
 	*commit.Batch
 	log *Log
 
-	head    head // apart from its store.Head, for which the Batch's stands
-	staged  map[*Topic]*staged
-	last    *staged // the one asked for last
-	created map[string]*Topic
-	damage  []int64
+	head     head // apart from its store.Head, for which the Batch's stands
+	staged   map[*Topic]*staged
+	last     *staged // the one asked for last
+	created  map[string]*Topic
+	damage   []int64
+	departed []int64
 
 	mustIndex  bool
 	keyEntries int   // how many it has added
@@ -183,6 +184,7 @@ func (tx *Tx) RaiseFloor(t *Topic, offset int64) {
 		return
 	}
 	s := tx.edit(t)
+	tx.noteDeparture(t, s.Floor)
 	s.Floor, tx.Progress = offset, true
 	for len(s.Finishes) > 0 && s.Finishes[0].Offset <= offset {
 		s.Finishes = s.Finishes[1:]
@@ -191,6 +193,9 @@ func (tx *Tx) RaiseFloor(t *Topic, offset int64) {
 
 // SetFinishes takes over a topic's Finishes.
 func (tx *Tx) SetFinishes(t *Topic, finishes []store.Finish) { tx.edit(t).Finishes = finishes }
+
+// NoteLostGroup sets what State.HasLostGroup reports.
+func (tx *Tx) NoteLostGroup(t *Topic) { tx.edit(t).lostGroup = true }
 
 // SetDropped sets a topic's count of dropped messages.
 func (tx *Tx) SetDropped(t *Topic, dropped int64) { tx.edit(t).Dropped = dropped }
