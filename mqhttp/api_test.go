@@ -119,10 +119,12 @@ func TestOverviewPutsWhatNeedsAttentionFirst(t *testing.T) {
 		time.Sleep(2 * time.Minute)
 
 		overview := r.get("overview")
-		assert.Equal(t, []string{"dead", "paused", "unattended", "retrying", "behind", ""}, column(overview.list("groups"), "attention"))
+		assert.Equal(t, []string{"stalled", "stalled", "unattended", "paused", "dead", ""}, column(overview.list("groups"), "attention"))
+		assert.Equal(t, []string{"b-behind", "c-retrying", "d-unattended", "e-paused", "f-deleted"}, column(overview.list("concerns"), "group"))
+		assert.Equal(t, r.get("stats").list("concerns"), overview.list("concerns"))
 		assert.Equal(t, overview.list("groups"), r.all("groups?order=attention&limit=4"))
 		assert.Subset(t, overview, object{"name": "shop.db", "readOnly": false, "now": "2000-01-01T00:02:00.000Z"})
-		assert.Subset(t, overview.child("totals"), object{"total": 3.0, "ready": 8.0, "retrying": 1.0, "dead": 2.0, "finished": 6.0, "groups": 6.0})
+		assert.Subset(t, overview.child("totals"), object{"total": 3.0, "ready": 8.0, "retrying": 1.0, "dead": 2.0, "acked": 0.0, "failed": 1.0, "groups": 6.0})
 		assert.EqualValues(t, 1<<20, overview.child("store")["maxBytes"])
 		assert.NotContains(t, overview.child("store"), "topics")
 		assert.NotContains(t, overview, "error")
@@ -139,7 +141,7 @@ func TestSubscriptionsArePagedFromBothSides(t *testing.T) {
 
 	assert.Equal(t, []string{"a", "b", "c"}, column(r.all("groups/g/topics?limit=2"), "topic"))
 	assert.Equal(t, []string{"g", "h"}, column(r.all("topics/a/groups?limit=1"), "group"))
-	assert.Subset(t, r.get("topics/a/groups?contains=h").list("items")[0], object{"group": "h", "ready": 0.0, "finished": 1.0})
+	assert.Subset(t, r.get("topics/a/groups?contains=h").list("items")[0], object{"group": "h", "ready": 0.0, "failed": 1.0})
 	assert.EqualValues(t, 2, r.get("topics/a")["groups"])
 	assert.Empty(t, r.get("topics/unread/groups").list("items"))
 	r.expect(http.StatusNotFound, "GET topics/none/groups", "")
@@ -147,12 +149,17 @@ func TestSubscriptionsArePagedFromBothSides(t *testing.T) {
 }
 
 func TestAConsumerOfOneTopicDoesNotHideThatAnotherHasNone(t *testing.T) {
-	r := newRig(t)
-	r.sendToEach([]string{"a", "b"})
-	r.fail(mq.ConsumerOptions{Group: "g", Topic: "a"}, 0)
-	_, err := r.NewConsumer(mq.ConsumerOptions{Group: "g", Topic: "b"})
-	require.NoError(t, err)
-	assert.Subset(t, r.get("groups/g"), object{"attention": "unattended", "unattended": 1.0, "consumers": 1.0})
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t)
+		r.sendToEach([]string{"a", "b"})
+		r.fail(mq.ConsumerOptions{Group: "g", Topic: "a"}, 0)
+		_, err := r.NewConsumer(mq.ConsumerOptions{Group: "g", Topic: "b"})
+		require.NoError(t, err)
+		time.Sleep(10 * time.Second)
+		group := r.get("groups/g")
+		assert.Subset(t, group, object{"attention": "unattended", "consumers": 1.0})
+		assert.Equal(t, []string{"a"}, column(group.list("concerns"), "topic"))
+	})
 }
 
 func TestManyTopicsAreCountedRarelyButChangesShowAtOnce(t *testing.T) {

@@ -142,6 +142,6 @@ func TestWorkersShareAGroupAndGetEachMessageOnce(t *testing.T) {
 	}
 	workers.Wait()
 	assert.ElementsMatch(t, sent, slices.Concat(got...))
-	assert.Subset(t, r.get("groups/g"), object{"consumers": 0.0, "finished": 400.0})
+	assert.Subset(t, r.get("groups/g"), object{"consumers": 0.0, "acked": 400.0})
 	assert.Subset(t, r.get("groups/g").child("ended"), object{"acked": 400.0, "dead": 0.0})
 }

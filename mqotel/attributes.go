@@ -23,6 +23,8 @@ const (
 	duplicateKey = attribute.Key("mq.message.duplicate")
 	attemptKey   = attribute.Key("mq.delivery.attempt")
 	outcomeKey   = attribute.Key("mq.delivery.outcome")
+	concernKey   = attribute.Key("mq.concern.kind")
+	urgentKey    = attribute.Key("mq.concern.urgent")
 	useKey       = attribute.Key("mq.store.use")
 )
 

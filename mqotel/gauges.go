@@ -21,12 +21,12 @@ type gauges struct {
 	broker     *mq.Broker
 	attributes []attribute.KeyValue
 
-	size, limit, usage, halves, damaged, onewayLost, failed metric.Int64Observable
+	size, limit, usage, halves, damaged, onewayLost, failed, concerns metric.Int64Observable
 
 	kept, delayed, topicDropped, topicExpired metric.Int64Observable
 
-	backlog, inFlight, retrying, consumers, paused, groupDropped, groupExpired, dead metric.Int64Observable
-	oldestAge                                                                        metric.Float64Observable
+	backlog, inFlight, retrying, consumers, paused, groupDropped, groupExpired, dead, acked, failures metric.Int64Observable
+	oldestAge                                                                                         metric.Float64Observable
 }
 
 func registerGauges(meter metric.Meter, b *mq.Broker, attributes []attribute.KeyValue) (metric.Registration, error) {
@@ -41,6 +41,7 @@ func registerGauges(meter metric.Meter, b *mq.Broker, attributes []attribute.Key
 		damaged:    create.counter("mq.store.damaged", messages, "Records that were found damaged and set aside."),
 		onewayLost: create.counter("mq.store.oneway_lost", messages, "One-way sends that were accepted and could not be stored."),
 		failed:     create.gauge("mq.store.failed", "", "1 if the broker refuses writes until it is reopened, and else 0."),
+		concerns:   create.amount("mq.concerns", "{concern}", "What needs attention, as in Stats.Concerns."),
 
 		kept:         create.amount("mq.topic.messages", messages, "Messages that the topic keeps, consumed or not."),
 		delayed:      create.amount("mq.topic.delayed", messages, "Messages that wait for their time."),
@@ -55,6 +56,8 @@ func registerGauges(meter metric.Meter, b *mq.Broker, attributes []attribute.Key
 		groupDropped: create.counter("mq.group.dropped", messages, "Messages that DropOldest or MaxAge took before the group had finished them."),
 		groupExpired: create.counter("mq.group.expired", messages, "Messages that reached their ExpireAt before the group had finished them."),
 		dead:         create.amount("mq.group.dead_letters", messages, "The group's dead letters, from all its topics."),
+		acked:        create.counter("mq.group.acked", messages, "Messages that the group has acked."),
+		failures:     create.counter("mq.group.failed", "{attempt}", "Deliveries that ended in an error or a timeout."),
 		oldestAge:    create.seconds("mq.group.oldest_age", "Age of the oldest unfinished message that is due."),
 	}
 	if create.err != nil {
@@ -74,6 +77,7 @@ func (g *gauges) observe(ctx context.Context, o metric.Observer) error {
 		return fmt.Errorf("mqotel: %w", err)
 	}
 	g.observeStore(o, stats)
+	g.observeConcerns(o, stats.Concerns)
 	for _, topic := range stats.Topics {
 		g.observeTopic(o, topic)
 	}
@@ -115,6 +119,19 @@ func (g *gauges) observeStore(o metric.Observer, stats mq.Stats) {
 	}
 }
 
+// observeConcerns leaves out the topic of a group's concern, which may change while that lasts.
+func (g *gauges) observeConcerns(o metric.Observer, concerns []mq.Concern) {
+	for _, c := range concerns {
+		attributes := []attribute.KeyValue{concernKey.String(string(c.Kind)), urgentKey.Bool(c.Urgent)}
+		if c.Group != "" {
+			attributes = append(attributes, semconv.MessagingConsumerGroupName(c.Group))
+		} else if c.Topic != "" {
+			attributes = append(attributes, semconv.MessagingDestinationName(c.Topic))
+		}
+		o.ObserveInt64(g.concerns, 1, g.of(attributes...))
+	}
+}
+
 func (g *gauges) observeTopic(o metric.Observer, stats mq.TopicStats) {
 	topic := g.of(semconv.MessagingDestinationName(stats.Name))
 	o.ObserveInt64(g.kept, stats.Messages, topic)
@@ -135,6 +152,8 @@ func (g *gauges) observeGroup(o metric.Observer, stats mq.GroupStats) {
 	o.ObserveInt64(g.consumers, int64(stats.Consumers), group)
 	o.ObserveInt64(g.groupDropped, stats.Dropped, group)
 	o.ObserveInt64(g.groupExpired, stats.Expired, group)
+	o.ObserveInt64(g.acked, stats.Ended.Acked, group)
+	o.ObserveInt64(g.failures, stats.Failed, group)
 }
 
 func oneIf(condition bool) int64 {

@@ -116,6 +116,8 @@ func TestGauges(t *testing.T) {
 			"mq.topic.expired orders":            2,
 			"mq.group.paused billing orders":     1,
 			"mq.store.failed":                    0,
+			"mq.group.acked billing orders":      1,
+			"mq.group.failed billing orders":     3,
 			"mq.group.dead_letters billing":      1,
 			"mq.topic.messages orders":           10,
 			"mq.topic.delayed orders":            1,
@@ -127,6 +129,13 @@ func TestGauges(t *testing.T) {
 			"mq.store.size":                      float64(stats.FileBytes),
 			"mq.store.usage unconsumed":          float64(stats.Room.Unconsumed),
 		})
+		var concerns []string
+		for name := range points {
+			if strings.HasPrefix(name, "mq.concerns ") {
+				concerns = append(concerns, name)
+			}
+		}
+		assert.ElementsMatch(t, []string{"mq.concerns billing paused false", "mq.concerns orders halves false", "mq.concerns billing dead false"}, concerns)
 		var usage float64
 		for name, value := range points {
 			if strings.HasPrefix(name, "mq.store.usage ") {

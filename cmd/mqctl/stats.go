@@ -2,7 +2,9 @@ package main
 
 import (
 	"fmt"
+	"io"
 	"slices"
+	"strings"
 
 	"github.com/mq/mq"
 	"github.com/mq/mq/internal/api"
@@ -23,11 +25,14 @@ func (a *app) withStats(print func(mq.Stats) error) func(*cobra.Command, []strin
 func statsCommand(a *app) *cobra.Command {
 	return &cobra.Command{
 		Use:     "stats FILE",
-		Short:   "Print the counts of the file, its topics and its groups",
+		Short:   "Print what needs attention, and the counts of the file, its topics and its groups",
 		Example: "  mqctl stats orders.db\n  mqctl stats orders.db --json",
 		RunE: a.withStats(func(s mq.Stats) error {
 			err := report(a, s, "%s on disk, %s in use, %s, %s",
 				formatSize(s.FileBytes), formatSize(s.UsedBytes), count(s.Halves, "open half"), count(s.Damaged, "damaged record"))
+			if err == nil && !a.json {
+				err = a.listConcerns(s.Concerns)
+			}
 			if err == nil && !a.json && len(s.Topics) > 0 {
 				fmt.Fprintln(a.stdout())
 				err = a.listTopics(s)
@@ -46,6 +51,28 @@ func statsCommand(a *app) *cobra.Command {
 			return err
 		}),
 	}
+}
+
+// listConcerns gives each concern a line, with its details and advice below it.
+func (a *app) listConcerns(concerns []mq.Concern) error {
+	var out strings.Builder
+	line := func(indent, text string) { fmt.Fprintln(&out, indent+printable(text)) }
+	for _, c := range concerns {
+		fmt.Fprintln(&out)
+		line(map[bool]string{true: "URGENT "}[c.Urgent], string(c.Kind)+": "+c.Summary)
+		if !c.Since.IsZero() {
+			line("  Since ", formatTime(c.Since))
+		}
+		if c.Error != "" {
+			line("  Error: ", c.Error)
+		}
+		if !c.NextTry.IsZero() {
+			line("  Next try at ", formatTime(c.NextTry))
+		}
+		line("  ", c.Advice)
+	}
+	_, err := io.WriteString(a.stdout(), out.String())
+	return err
 }
 
 // listRoom says what the bytes in use are used for, and which group holds the most.
@@ -110,6 +137,8 @@ func (a *app) listGroups(s mq.Stats) error {
 func (a *app) listEnds(groups []mq.GroupStats) error {
 	reasons := ifAny(groups,
 		number("ACKED", func(g mq.GroupStats) int64 { return g.Ended.Acked }),
+		number("COMMITTED", func(g mq.GroupStats) int64 { return g.Committed }),
+		number("FAILED-ATTEMPTS", func(g mq.GroupStats) int64 { return g.Failed }),
 		number("DEAD-LETTERED", func(g mq.GroupStats) int64 { return g.Ended.Dead }),
 		number("ABANDONED", func(g mq.GroupStats) int64 { return g.Ended.Abandoned }),
 		number("DISCARDED", func(g mq.GroupStats) int64 { return g.Ended.Discarded }),

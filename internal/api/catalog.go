@@ -160,12 +160,12 @@ type SubscriptionSearch struct {
 	Search
 }
 
-func (s *Service) groupsOfTopic(ctx context.Context, in SubscriptionSearch) (Found[*Subscription], error) {
+func (s *Service) groupsOfTopic(ctx context.Context, in SubscriptionSearch) (Found[*mq.GroupStats], error) {
 	c, err := s.censusWithTopic(ctx, in.Name)
 	if err != nil {
-		return Found[*Subscription]{}, err
+		return Found[*mq.GroupStats]{}, err
 	}
-	return pageByName(c.byTopic[in.Name], in.Search, func(s *Subscription) string { return s.Group })
+	return pageByName(c.byTopic[in.Name], in.Search, func(s *mq.GroupStats) string { return s.Group })
 }
 
 // TopicChange creates a topic, or changes those of its options that are given.
@@ -204,12 +204,12 @@ func (s *Service) group(ctx context.Context, in OneGroup) (group Group, _ error)
 	return group, err
 }
 
-func (s *Service) topicsOfGroup(ctx context.Context, in SubscriptionSearch) (Found[*Subscription], error) {
+func (s *Service) topicsOfGroup(ctx context.Context, in SubscriptionSearch) (Found[*mq.GroupStats], error) {
 	group, err := s.group(ctx, OneGroup{in.Name})
 	if err != nil {
-		return Found[*Subscription]{}, err
+		return Found[*mq.GroupStats]{}, err
 	}
-	return pageByName(group.subscriptions, in.Search, func(s *Subscription) string { return s.Topic })
+	return pageByName(group.subscriptions, in.Search, func(s *mq.GroupStats) string { return s.Topic })
 }
 
 func (s *Service) deleteGroup(ctx context.Context, in OneGroup) (None, error) {

@@ -59,7 +59,7 @@ type census struct {
 	totals      Totals
 	groups      []Group // They are sorted by name.
 	byAttention []Group
-	byTopic     map[string][]*Subscription // Each topic's are sorted by group.
+	byTopic     map[string][]*mq.GroupStats // Each topic's are sorted by group.
 	largest     []mq.TopicStats
 }
 
@@ -79,7 +79,10 @@ type Work struct {
 	InFlight int64 `json:"inFlight"`
 	Retrying int64 `json:"retrying"`
 	Dead     int64 `json:"dead"`
-	Finished int64 `json:"finished"`
+	// These only grow, unless a group or a topic is deleted.
+	Acked     int64 `json:"acked"`
+	Failed    int64 `json:"failed"`
+	Committed int64 `json:"committed"`
 }
 
 func (w *Work) add(other Work) {
@@ -87,53 +90,35 @@ func (w *Work) add(other Work) {
 	w.InFlight += other.InFlight
 	w.Retrying += other.Retrying
 	w.Dead += other.Dead
-	w.Finished += other.Finished
+	w.Acked += other.Acked
+	w.Failed += other.Failed
+	w.Committed += other.Committed
 }
 
 // Group is a group's counts over all its topics.
 type Group struct {
-	Name      string `json:"name"`
-	Attention string `json:"attention,omitempty"`
-	Paused    bool   `json:"paused"`
-	Topics    int    `json:"topics"`
-	Consumers int    `json:"consumers"`
-	// Unattended counts the topics in which work waits and the group has no consumer.
-	Unattended int `json:"unattended"`
+	Name string `json:"name"`
+	// Concerns are those of mq.Stats that name the group, and Attention is the kind of the first.
+	Concerns  []mq.Concern   `json:"concerns,omitempty"`
+	Attention mq.ConcernKind `json:"attention,omitempty"`
+	Paused    bool           `json:"paused"`
+	Topics    int            `json:"topics"`
+	Consumers int            `json:"consumers"`
 	Work
 	Dropped   int64         `json:"dropped"`
 	Expired   int64         `json:"expired"`
 	OldestAge time.Duration `json:"oldestAge"`
 	Ended     mq.EndStats   `json:"ended,omitzero"`
 
-	urgency       int             // It is the place of Attention among the concerns.
-	subscriptions []*Subscription // They are sorted by topic.
-}
-
-// Subscription is one group's work on one topic.
-type Subscription struct {
-	mq.GroupStats
-	Finished int64 `json:"finished"`
+	subscriptions []*mq.GroupStats // They are sorted by topic.
 }
 
 func backlogOf(g mq.GroupStats) int64 { return g.Ready + g.InFlight + g.Retrying }
 
-// concerns are the reasons for attention, the most urgent first. The last holds for any group.
-var concerns = []struct {
-	name  string
-	holds func(*Group) bool
-}{
-	{"dead", func(g *Group) bool { return g.Dead > 0 }},
-	{"paused", func(g *Group) bool { return g.Paused }},
-	{"unattended", func(g *Group) bool { return g.Unattended > 0 }},
-	{"retrying", func(g *Group) bool { return g.Retrying > 0 }},
-	{"behind", func(g *Group) bool { return g.OldestAge > time.Minute }},
-	{"", func(*Group) bool { return true }},
-}
-
 func censusOf(stats mq.Stats) *census {
-	c := &census{stats: stats, groups: []Group{}, byTopic: map[string][]*Subscription{}, largest: []mq.TopicStats{}}
-	for _, g := range stats.Groups {
-		c.addSubscription(c.subscription(g))
+	c := &census{stats: stats, groups: []Group{}, byTopic: map[string][]*mq.GroupStats{}, largest: []mq.TopicStats{}}
+	for i := range stats.Groups {
+		c.addSubscription(&stats.Groups[i])
 	}
 	subscribed := c.groups
 	for _, t := range stats.Topics {
@@ -146,36 +131,41 @@ func censusOf(stats mq.Stats) *census {
 		}
 	}
 	slices.SortFunc(c.groups, func(a, b Group) int { return cmp.Compare(a.Name, b.Name) })
-	for i := range c.groups {
-		g := &c.groups[i]
-		for !concerns[g.urgency].holds(g) {
-			g.urgency++
-		}
-		g.Attention = concerns[g.urgency].name
+	for _, g := range c.groups {
 		c.totals.add(g.Work)
 	}
 	c.totals.Topics, c.totals.Groups = len(stats.Topics), len(c.groups)
-	c.byAttention = slices.Clone(c.groups)
-	slices.SortFunc(c.byAttention, func(a, b Group) int {
-		return cmp.Or(cmp.Compare(a.urgency, b.urgency), cmp.Compare(b.OldestAge, a.OldestAge), cmp.Compare(a.Name, b.Name))
-	})
+	c.addConcerns()
 	return c
 }
 
+// addConcerns gives the groups theirs, and orders the groups by their first, or else by their oldest work.
+func (c *census) addConcerns() {
+	first := map[string]int{} // It counts back from the end of the list, so that a group without any comes last.
+	for i, concern := range c.stats.Concerns {
+		if at, found := search(c.groups, concern.Group, groupName); found {
+			g := &c.groups[at]
+			g.Concerns, g.Attention = append(g.Concerns, concern), cmp.Or(g.Attention, concern.Kind)
+			first[g.Name] = min(first[g.Name], i-len(c.stats.Concerns))
+		}
+	}
+	c.byAttention = slices.Clone(c.groups)
+	slices.SortFunc(c.byAttention, func(a, b Group) int {
+		return cmp.Or(cmp.Compare(first[a.Name], first[b.Name]), cmp.Compare(b.OldestAge, a.OldestAge), cmp.Compare(a.Name, b.Name))
+	})
+}
+
 // addSubscription must be called in the order of the groups' names.
-func (c *census) addSubscription(s *Subscription) {
+func (c *census) addSubscription(s *mq.GroupStats) {
 	if len(c.groups) == 0 || c.groups[len(c.groups)-1].Name != s.Group {
 		c.groups = append(c.groups, Group{Name: s.Group, Work: Work{Dead: s.Dead}})
 	}
 	g := &c.groups[len(c.groups)-1]
-	g.add(Work{Ready: s.Ready, InFlight: s.InFlight, Retrying: s.Retrying, Finished: s.Finished})
+	g.add(Work{Ready: s.Ready, InFlight: s.InFlight, Retrying: s.Retrying, Acked: s.Ended.Acked, Failed: s.Failed, Committed: s.Committed})
 	g.subscriptions = append(g.subscriptions, s)
 	c.byTopic[s.Topic] = append(c.byTopic[s.Topic], s)
 	g.Topics++
 	g.Consumers += s.Consumers
-	if s.Consumers == 0 && s.Ready+s.Retrying > 0 {
-		g.Unattended++
-	}
 	g.Dropped += s.Dropped
 	g.Expired += s.Expired
 	g.Ended = addEnds(g.Ended, s.Ended)
@@ -235,9 +225,4 @@ func find[T any](sorted []T, name string, nameOf func(T) string) (item T, found 
 		item = sorted[i]
 	}
 	return item, found
-}
-
-func (c *census) subscription(g mq.GroupStats) *Subscription {
-	t, _ := c.topic(g.Topic)
-	return &Subscription{g, max(t.Total-backlogOf(g), 0)}
 }

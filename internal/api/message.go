@@ -26,11 +26,12 @@ type Message struct {
 	System          map[string]string `json:"system,omitempty"`
 
 	// Each of these is only in some lists.
-	Attempt   int    `json:"attempt,omitempty"`
-	State     string `json:"state,omitempty"`
-	Attempts  int    `json:"attempts,omitempty"`
-	LastError string `json:"lastError,omitempty"`
-	Due       Stamp  `json:"due,omitempty"`
+	Attempt     int    `json:"attempt,omitempty"`
+	State       string `json:"state,omitempty"`
+	Attempts    int    `json:"attempts,omitempty"`
+	LastError   string `json:"lastError,omitempty"`
+	Due         Stamp  `json:"due,omitempty"`
+	DeliveredAt Stamp  `json:"deliveredAt,omitempty"`
 	*Located
 
 	Tag        string            `json:"tag,omitempty"`

@@ -25,6 +25,7 @@ func pendingMessages(ctx context.Context, b *mq.Broker, in Listing, after *ref) 
 	return messagesOf(in.Filter().pending(pendingAfter(ctx, b, in.Name, offset), in.State), func(p mq.Pending) Message {
 		m := listed(p.Record)
 		m.State, m.Attempts, m.LastError, m.Due = string(p.State), p.Attempts, p.LastError, stampOrNone(p.Due)
+		m.DeliveredAt = stampOrNone(p.DeliveredAt)
 		return m
 	})
 }

@@ -43,6 +43,8 @@ type Overview struct {
 	Name          string          `json:"name"`
 	ReadOnly      bool            `json:"readOnly"`
 	Error         string          `json:"error,omitempty"`
+	Concerns      []mq.Concern    `json:"concerns"`
+	MoreConcerns  int             `json:"moreConcerns,omitempty"`
 	Store         storeStats      `json:"store"`
 	Totals        Totals          `json:"totals"`
 	Groups        []Group         `json:"groups"`
@@ -53,12 +55,13 @@ type Overview struct {
 type storeStats struct {
 	mq.Stats
 	MaxBytes int64 `json:"maxBytes,omitempty"`
+	Concerns *None `json:"concerns,omitempty"`
 	Topics   *None `json:"topics,omitempty"`
 	Groups   *None `json:"groups,omitempty"`
 }
 
 func (s *Service) overview(ctx context.Context, _ None) (Overview, error) {
-	const groups = 20
+	const groups, concerns = 20, 50
 	c, err := s.counts.recent(ctx)
 	if err != nil {
 		return Overview{}, err
@@ -68,6 +71,8 @@ func (s *Service) overview(ctx context.Context, _ None) (Overview, error) {
 		Now: stampOf(time.Now()), CountedAt: stampOf(c.at), Name: filepath.Base(s.about.Path), ReadOnly: readOnly,
 		Store: storeStats{Stats: c.stats, MaxBytes: s.about.MaxBytes}, Totals: c.totals, Groups: c.byAttention[:min(groups, len(c.byAttention))], LargestTopics: c.largest,
 	}
+	o.Concerns = append([]mq.Concern{}, c.stats.Concerns[:min(concerns, len(c.stats.Concerns))]...)
+	o.MoreConcerns = len(c.stats.Concerns) - len(o.Concerns)
 	if err := s.b.Err(); err != nil && !s.about.ReadOnly {
 		o.Error = textOf(err)
 	}

@@ -9,7 +9,7 @@ export const maxGap = 15_000;
 export const backlogOf = ({ ready, inFlight, retrying }) => ready + inFlight + retrying;
 
 export class Traffic {
-  // rates has {time, in, out}, in messages a second.
+  // rates has {time, in, acked, failed, committed}, in messages a second.
   rates = [];
   // levels has {time, backlog, retrying}.
   levels = [];
@@ -23,9 +23,9 @@ export class Traffic {
       return;
     }
     if (elapsed > 0 && elapsed <= maxGap) {
-      // A counter goes down after a seek, a redrive or a deletion.
+      // A counter goes down after a deletion.
       const rate = (counter) => (1000 * Math.max(totals[counter] - this.#last.totals[counter], 0)) / elapsed;
-      this.rates.push({ time, in: rate("total"), out: rate("finished") });
+      this.rates.push({ time, in: rate("total"), acked: rate("acked"), failed: rate("failed"), committed: rate("committed") });
     }
     this.levels.push({ time, backlog: backlogOf(totals), retrying: totals.retrying });
     this.#last = { time, totals };

@@ -2,24 +2,15 @@
 
 import { link } from "../lib/address.js";
 import { h } from "../lib/dom.js";
-import { duration } from "../lib/format.js";
+import { count, duration } from "../lib/format.js";
 import { backlogOf } from "../lib/traffic.js";
-import { badge } from "./layout.js";
+import { concernBadge } from "./concerns.js";
+import { badge, card } from "./layout.js";
 import { countColumn, table } from "./table.js";
 
-// attentions explains each value of a group's `attention`.
-export const attentions = {
-  dead: { tone: "bad", label: "Dead letters", predicate: "has dead letters" },
-  paused: { tone: "warn", label: "Paused", predicate: "is paused" },
-  unattended: { tone: "warn", label: "No consumer", predicate: "has a backlog and no consumer" },
-  retrying: { tone: "warn", label: "Retrying", predicate: "is retrying messages" },
-  behind: { tone: "warn", label: "Behind", predicate: "is over a minute behind" },
-};
-
-// groupStatus shows that a group is paused even if something else comes first.
-export function groupStatus({ attention, paused }) {
-  const { tone, label } = attentions[attention] ?? { tone: "good", label: "Healthy" };
-  return [badge(tone, label), paused && attention !== "paused" && [" ", badge("warn", "Paused")]];
+// groupStatus has a badge for each of a group's concerns.
+export function groupStatus({ concerns }) {
+  return h("span.badges", {}, concerns?.map(concernBadge) ?? badge("good", "Healthy"));
 }
 
 // groupLink leads to the list that explains the group's state.
@@ -48,10 +39,35 @@ export function groupsTable(groups) {
       { title: "Group", kind: "name", cell: groupLink },
       { title: "Status", kind: "status", cell: groupStatus },
       ...workColumns,
+      countColumn("Acked", (group) => group.acked),
+      countColumn("Failed", (group) => group.failed, "warn"),
       countColumn("Dead", (group) => group.dead, "bad"),
       consumersColumn,
     ],
   });
+}
+
+// endings names the fields of a group's `ended`.
+const endings = {
+  acked: "Acked",
+  dead: "Out of attempts",
+  abandoned: "Abandoned",
+  aborted: "Aborted",
+  replaced: "Replaced",
+  expired: "Expired",
+  dropped: "Dropped",
+  filtered: "Filtered out",
+  skipped: "Skipped",
+  damaged: "Damaged",
+  discarded: "Dead letters discarded",
+};
+
+// endsCard says how a group's messages have ended, if any have.
+export function endsCard({ ended, committed }) {
+  const counts = Object.keys({ ...endings, ...ended }).map((reason) => [endings[reason] ?? reason, ended?.[reason]]);
+  const shown = [...counts, ["Passed by a client's offset", committed]].filter(([, n]) => n > 0);
+  return shown.length > 0 && card("How its messages ended", null,
+    h("dl.ends", {}, shown.map(([label, n]) => h("div", { key: label }, h("dt", {}, label), h("dd", {}, count(n))))));
 }
 
 const pendingStates = {

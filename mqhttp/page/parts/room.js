@@ -16,11 +16,6 @@ const shares = {
   reserved: "Reserved for retries",
 };
 
-// isNearlyFull leaves out history, which gives way to new messages.
-export function isNearlyFull({ maxBytes, usedBytes, room }) {
-  return maxBytes > 0 && usedBytes - room.history + room.reserved >= 0.9 * maxBytes;
-}
-
 export function roomCard({ store, largestTopics }) {
   const { maxBytes, usedBytes, fileBytes, room } = store;
   const filled = Object.keys(shares).filter((share) => room?.[share] > 0);

@@ -5,25 +5,27 @@ import { link } from "../lib/address.js";
 import { h } from "../lib/dom.js";
 import { count, plural } from "../lib/format.js";
 import { backlogOf } from "../lib/traffic.js";
-import { attentions, groupLink, groupsTable } from "../parts/groups.js";
-import { badge, card, empty, heading, notice, tiles, topicLink } from "../parts/layout.js";
+import { concernList } from "../parts/concerns.js";
+import { groupsTable } from "../parts/groups.js";
+import { badge, card, empty, heading, tiles } from "../parts/layout.js";
 import { plot } from "../parts/plot.js";
-import { isNearlyFull, roomCard } from "../parts/room.js";
+import { roomCard } from "../parts/room.js";
 
-const rateSeries = [{ field: "in", label: "In" }, { field: "out", label: "Out" }];
+const rateSeries = [{ field: "in", label: "In" }, { field: "acked", label: "Acked" }, { field: "failed", label: "Failed" }];
+// RocketMQ's clients tell only how far they have got.
+const committedSeries = { field: "committed", label: "By offset" };
 const levelSeries = [{ field: "backlog", label: "Unfinished" }, { field: "retrying", label: "Retrying" }];
-
-// The summary of what needs attention names this many groups.
-const namedGroups = 3;
 
 export const overviewView = () => ({ title: "Overview", render });
 
-function render({ overview, traffic, canChange, redraw }) {
-  const { totals, groups } = overview;
-  const concerns = [...storeConcerns(overview.store), groupConcern(groups)].filter(Boolean);
+function render({ overview, traffic, now, canChange, redraw }) {
+  const { totals, groups, concerns, moreConcerns } = overview;
+  const rates = totals.committed > 0 ? [...rateSeries, committedSeries] : rateSeries;
   return [
-    heading({ title: overview.name, beside: health(overview, concerns) }),
-    concerns,
+    heading({ title: overview.name, beside: health(overview) }),
+    // Every view says above itself that the store has failed.
+    concernList(concerns.filter(({ kind }) => kind !== "failed"), now,
+      moreConcerns > 0 && h("a", { href: link(["groups"]) }, `${plural(moreConcerns, "more concern")}: see the groups`)),
     tiles(
       ["Backlog", count(backlogOf(totals))],
       ["In flight", count(totals.inFlight)],
@@ -32,7 +34,7 @@ function render({ overview, traffic, canChange, redraw }) {
       ["Scheduled", count(totals.delayed)],
       ["Messages", count(totals.messages)]),
     h("div.plots", {},
-      plot({ title: "Throughput", unit: "messages/s", series: rateSeries, points: traffic.rates, redraw }),
+      plot({ title: "Throughput", unit: "messages/s", series: rates, points: traffic.rates, redraw }),
       plot({ title: "Backlog", unit: "messages", series: levelSeries, points: traffic.levels, redraw })),
     card("Groups", totals.groups > groups.length && h("a", { href: link(["groups"]) }, `All ${plural(totals.groups, "group")}`),
       groups.length > 0 ? groupsTable(groups) : noGroups(totals, canChange)),
@@ -40,30 +42,14 @@ function render({ overview, traffic, canChange, redraw }) {
   ];
 }
 
-function health({ error }, concerns) {
+function health({ error, concerns }) {
   if (error) {
     return badge("bad", "Cannot write");
   }
-  return concerns.length > 0 ? badge("warn", "Needs attention") : badge("good", "Healthy");
-}
-
-function storeConcerns(store) {
-  return [
-    store.damaged > 0 && notice("bad", `${plural(store.damaged, "damaged record")} set aside.`, "Run mqctl verify to check the whole file."),
-    store.onewayLost > 0 && notice("bad", `${plural(store.onewayLost, "one-way send")} could not be stored.`, "The application's log has the cause."),
-    isNearlyFull(store) && notice("warn", "The file is nearly at its quota.", ["Consume or delete what fills it, or raise MaxBytes.", slowest(store.room)]),
-  ];
-}
-
-function slowest({ slowestGroup, slowestTopic }) {
-  return slowestGroup && [" The largest backlog is that of ", groupLink({ name: slowestGroup }), " in ", topicLink(slowestTopic), "."];
-}
-
-// groupConcern names the first groups that need attention, and says why.
-function groupConcern(groups) {
-  const needy = groups.filter((group) => group.attention in attentions);
-  const sentences = needy.slice(0, namedGroups).map((group) => [groupLink(group), ` ${attentions[group.attention].predicate}. `]);
-  return needy.length > 0 && notice("warn", "Look first:", [sentences, needy.length > namedGroups && "More are listed below."]);
+  if (concerns.length === 0) {
+    return badge("good", "Healthy");
+  }
+  return concerns[0].urgent ? badge("bad", "Needs attention now") : badge("warn", "Needs attention");
 }
 
 function noGroups(totals, canChange) {
