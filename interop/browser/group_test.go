@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/mq/mq"
+	"github.com/mq/mq/mqtest"
 )
 
 func TestRetryAndAbandonPending(t *testing.T) {
@@ -22,7 +23,7 @@ func TestRetryAndAbandonPending(t *testing.T) {
 	assert.ElementsMatch(t, []string{"Retrying", "Retrying", "In flight"}, p.texts(column("State")))
 	assert.ElementsMatch(t, []string{"bank is down", "bank is down", ""}, p.texts(column("Last error")))
 	p.sees(column("Attempts"), "1")
-	p.sees(column("Next"), "in 59 min")
+	p.sees(column("When"), "in 59 min")
 
 	p.clickInRow("orders 2", "Retry now")
 	d := a.receive(c)
@@ -62,7 +63,7 @@ func TestPauseAndResume(t *testing.T) {
 	a.join("billing", "orders")
 	p := a.open("#/groups/billing")
 	p.click("Pause")
-	p.sees(".notice", "This group is paused.")
+	p.sees(".concerns", "is paused")
 	assert.True(t, a.group().Paused)
 	assert.Equal(t, "Resume", p.focused())
 
@@ -129,7 +130,8 @@ func TestAGroupWithManyTopics(t *testing.T) {
 	require.NoError(t, a.join("billing", "unread").Close())
 	a.fill("unread", 2)
 	p := a.open("#/groups/billing")
-	p.sees(".notice", "No consumer is running for 1 topic.")
+	mqtest.Advance(t, a.broker, 10*time.Second)
+	p.sees(".concerns", "has no consumer for")
 
 	p.click("Seek")
 	p.typeInto("Topic", "unread")

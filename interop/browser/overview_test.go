@@ -11,32 +11,58 @@ import (
 
 	"github.com/mq/mq"
 	"github.com/mq/mq/mqhttp"
+	"github.com/mq/mq/mqtest"
 )
 
-func TestOverviewPutsTroubleFirst(t *testing.T) {
+func TestOverviewShowsEveryConcernWithItsCause(t *testing.T) {
 	a := newApp(t)
-	archive := a.join("archive", "orders")
+	archive, mailer := a.join("archive", "orders"), a.join("mailer", "orders")
 	p := a.open("")
 	p.seesExactly(".heading .badge", "Healthy")
 
-	a.withDeadLetters(3)
+	billing := a.withDeadLetters(1)
+	a.fill("orders", 2)
 	a.answer(archive, 3, nil)
-	a.answer(a.join("mailer", "orders"), 2, errors.New("timeout"))
+	a.answer(mailer, 3, errors.New("timeout"))
 	require.NoError(t, a.join("search", "orders").Close())
+	require.NoError(t, a.broker.Pause(t.Context(), "search"))
 	a.send(mq.Message{Topic: "orders", Body: []byte("later"), Delay: time.Hour})
+	a.answer(billing, 1, mq.Outage(errors.New("the bank is down")))
+	p.seesExactly(".concerns .badge", "Outage", "Paused", "Dead letters")
+	p.seesExactly(".concerns .cause", "the bank is down")
+	p.sees(".concerns .times", "Next try")
+	p.seesExactly(".heading .badge", "Needs attention now")
 
-	p.seesExactly("td[data-label=Group]", "billing", "search", "mailer", "archive")
-	p.seesExactly("td[data-label=Status]", "Dead letters", "No consumer", "Retrying", "Healthy")
-	p.seesExactly("td[data-label=Backlog]", "0", "3", "3", "0")
-	p.seesExactly("td[data-label=Dead]", "3", "0", "0", "0")
-	p.seesExactly(".heading .badge", "Needs attention")
-	p.seesFigure("Backlog", "6")
-	p.seesFigure("Retrying", "2")
+	mqtest.Advance(t, a.broker, 15 * time.Second)
+	p.seesExactly(".concerns .badge", "Outage", "No consumer", "Paused", "Dead letters")
+	p.seesExactly("td[data-label=Group]", "billing", "search", "archive", "mailer")
+	p.seesExactly("td[data-label=Status]", "OutageDead letters", "No consumerPaused", "Healthy", "Healthy")
+	p.seesExactly("td[data-label=Acked]", "0", "0", "3", "0")
+	p.seesExactly("td[data-label=Failed]", "2", "0", "0", "3")
+	p.seesFigure("Backlog", "8")
 	p.seesFigure("Scheduled", "1")
-	p.sees(".notice", "billing has dead letters. search has a backlog and no consumer.")
 
-	p.click("billing")
-	p.seesExactly(column("Body"), "orders 3", "orders 2", "orders 1")
+	p.click("Pending work of billing")
+	p.seesExactly(column("Last error"), "the bank is down")
+	p.seesExactly(".ends > div", "Out of attempts1")
+	p.click("Dead letters of billing")
+	p.seesExactly(column("Last error"), "card declined")
+}
+
+func TestAHungHandlerShowsHowLongItHasHadItsMessage(t *testing.T) {
+	a := newApp(t)
+	c := a.join("billing", "orders")
+	a.fill("orders", 3)
+	d := a.receive(c)
+	mqtest.Advance(t, a.broker, 90 * time.Second)
+	p := a.open("")
+	p.seesExactly(".concerns .badge", "Stalled")
+	p.click("Pending work of billing")
+	p.sees(column("When"), "for ")
+	require.NoError(t, d.Ack())
+	a.answer(c, 2, nil)
+	p.seesExactly(".heading .badge", "Healthy")
+	p.seesFigure("Acked", "3")
 }
 
 func TestOverviewShowsWhatFillsTheQuota(t *testing.T) {
@@ -44,15 +70,15 @@ func TestOverviewShowsWhatFillsTheQuota(t *testing.T) {
 	a.join("archive", "scans")
 	p := a.open("")
 	p.sees(".room", "of a quota of 1 MiB")
-	assert.Empty(t, p.texts(".notice"))
+	assert.Empty(t, p.texts(".concerns"))
 
 	var err error
 	for err == nil {
 		_, err = a.producer.Send(t.Context(), mq.Message{Topic: "scans", Body: make([]byte, 4000)})
 	}
 	require.ErrorIs(t, err, mq.ErrFull)
-	p.sees(".notice", "nearly at its quota")
-	p.sees(".notice", "The largest backlog is that of archive in scans.")
+	p.sees(".concerns", "Sends are being refused")
+	p.sees(".concerns", `group "archive" is furthest behind, on topic "scans"`)
 	p.sees(".shares", "Unconsumed")
 	p.sees("footer .shares", "scans")
 	p.waitFor(`all("rect.share-unconsumed")[0].width.baseVal.valueInSpecifiedUnits > 70`)
@@ -66,8 +92,9 @@ func TestPlotsFollowTheTraffic(t *testing.T) {
 
 	a.fill("orders", 70)
 	a.answer(c, 10, nil)
+	a.answer(c, 10, errors.New("timeout"))
 	p.seesExactly(".legend .series-backlog b", "60")
-	for _, series := range []string{"in", "out"} {
+	for _, series := range []string{"in", "acked", "failed"} {
 		// The plot is 100 high, with zero at the bottom.
 		p.waitFor(js(`all(%s)[0].getBBox().y < 99`, ".series-"+series+" .line"))
 	}
@@ -83,15 +110,15 @@ func TestRatesComeFromTheServersCounters(t *testing.T) {
 	p := newApp(t).open("")
 	rates := evaluate[[][2]float64](p, `import("./lib/traffic.js").then(({Traffic}) => {
 		const traffic = new Traffic();
-		const add = (second, total, finished) =>
-			traffic.add({countedAt: new Date(second * 1000).toISOString(), totals: {total, finished, ready: 0, inFlight: 0, retrying: 0}});
+		const add = (second, total, acked) =>
+			traffic.add({countedAt: new Date(second * 1000).toISOString(), totals: {total, acked, ready: 0, inFlight: 0, retrying: 0}});
 		add(0, 1000, 900);
 		add(2, 1100, 950);
 		add(2, 1100, 950); // The same figures come again.
-		add(6, 1140, 0);   // A seek has lowered a counter.
+		add(6, 1140, 0);   // A deletion has lowered a counter.
 		add(60, 9000, 0);  // The tab was hidden.
 		add(61, 9007, 3);
-		return traffic.rates.map((rate) => [rate.in, rate.out]);
+		return traffic.rates.map((rate) => [rate.in, rate.acked]);
 	})`)
 	assert.Equal(t, [][2]float64{{50, 25}, {10, 0}, {7, 3}}, rates)
 }

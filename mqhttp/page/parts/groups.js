@@ -5,7 +5,7 @@ import { h } from "../lib/dom.js";
 import { count, duration } from "../lib/format.js";
 import { backlogOf } from "../lib/traffic.js";
 import { concernBadge } from "./concerns.js";
-import { badge, card } from "./layout.js";
+import { badge, card, relativeTime } from "./layout.js";
 import { countColumn, table } from "./table.js";
 
 // groupStatus has a badge for each of a group's concerns.
@@ -78,3 +78,8 @@ const pendingStates = {
 };
 
 export const pendingState = ({ state }) => badge(...(pendingStates[state] ?? [null, state]));
+
+// nextOrSince says when a message is next delivered, or how long it has been in flight.
+export function nextOrSince({ due, deliveredAt }, now) {
+  return deliveredAt ? h("time", { datetime: deliveredAt }, `for ${duration(now - Date.parse(deliveredAt))}`) : due && relativeTime(due, now);
+}

@@ -5,8 +5,8 @@ import { h } from "../lib/dom.js";
 import { plural } from "../lib/format.js";
 import { bodyColumn, buttonsColumn, errorColumn, idColumn, topicColumn } from "../parts/columns.js";
 import { allKeysColumn, errorList, errorsRequest, filterForm, filterOf, firstPage, isFiltered, noError, noMatch } from "../parts/filter.js";
-import { pendingState } from "../parts/groups.js";
-import { empty, relativeTime } from "../parts/layout.js";
+import { nextOrSince, pendingState } from "../parts/groups.js";
+import { empty } from "../parts/layout.js";
 import { messagesRequest, segments } from "../parts/list.js";
 import { table } from "../parts/table.js";
 import { attemptsColumn, groupView } from "./group.js";
@@ -41,7 +41,7 @@ export function pendingView(route) {
           topicColumn,
           allKeysColumn,
           attemptsColumn,
-          { title: "Next", cell: (m) => m.due && relativeTime(m.due, now) },
+          { title: "When", cell: (m) => nextOrSince(m, now) },
           errorColumn,
           bodyColumn,
           buttonsColumn(canChange, (m) => pendingButtons(group.name, m)),
