@@ -177,6 +177,11 @@ func (m *Member) Extend(receipt *remote.Lease, by time.Duration) error {
 	return m.with(receipt, func(l *lease) error { return l.rules.Extend(clock.Ceil(time.Now().Add(by))) })
 }
 
+// Save implements remote.Leaser. A cluster keeps nothing with a message.
+func (m *Member) Save(context.Context, *remote.Lease, []byte) error {
+	return remote.Unsupported("Delivery.Save", Name)
+}
+
 // HandlerReturned implements remote.Leaser. No Update can have one of a cluster's leases.
 func (m *Member) HandlerReturned(*remote.Lease) {}
 
