@@ -6,7 +6,7 @@
 //   - Move the clock with [Advance], and see what is not due yet with [Waiting].
 //   - Cause faults with [FailSends], [FailRequests] and [StopServing].
 //   - Wait with [WaitIdle], [WaitSent] and [WaitDeliveries].
-//   - Check with [Sent], [Deliveries] and [NoDeadLetters].
+//   - Check with [Sent], [Jobs], [Deliveries] and [NoDeadLetters].
 //
 // Everything but serving, which opens a socket, works inside testing/synctest.
 package mqtest

@@ -54,13 +54,6 @@ func relayUntilKilled(driver, address, path string) {
 	log.Fatal(outbox.Relay(context.Background(), b, mq.ProducerOptions{Hooks: []mq.SendHook{hook}}))
 }
 
-func must[T any](value T, err error) T {
-	if err != nil {
-		log.Fatal(err)
-	}
-	return value
-}
-
 func TestEachRowEntersOnceAcrossKills(t *testing.T) {
 	onEach(t, func(t *testing.T, r *rig) {
 		path := filepath.Join(t.TempDir(), "queue.db")
