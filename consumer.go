@@ -81,7 +81,7 @@ func (c *Consumer) Close() error {
 // hasReady reports, without waiting, whether Receive could get a message now.
 func (c *Consumer) hasReady(ctx context.Context) (bool, error) {
 	var lease engine.Lease
-	leased, err := c.leaser.Next(ctx, delivery.Take{ForBatch: true, NoTimeout: true}, &lease)
+	leased, err := c.leaser.Next(ctx, delivery.Take{ForBatch: true, NoTimeout: true, Trial: true}, &lease)
 	if leased.Record != nil {
 		_ = c.leaser.Release(&lease) // It fails only if the lease has ended already.
 	}

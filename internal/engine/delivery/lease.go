@@ -69,6 +69,7 @@ func (l *Lease) recheckLocked() bool {
 		return false
 	}
 	if l.sub.paused {
+		l.lease.Refund()
 		_ = l.lease.Release() // It fails only if the lease has ended already.
 		l.sub.changedLocked()
 	}
@@ -83,6 +84,7 @@ func (l *Lease) endIfExpiredLocked() bool {
 	if l.lease.Held() {
 		l.member.groups.noteUnfinishedLocked(l.sub, l.lease.Offset)
 	}
+	l.lease.Refund()
 	_ = l.lease.End(group.Expired) // It fails only if the lease has ended already.
 	l.sub.changedLocked()
 	return true
@@ -118,11 +120,11 @@ func (l *Lease) Fail(f Failure) (givenUp bool, err error) {
 	if err := l.answerableLocked(); err != nil {
 		return false, err
 	}
-	wasInOutage := m.policy.InOutage()
+	wasInOutage := l.lease.InOutage(&m.policy)
 	err = l.lease.Fail(f, m.groups.clock.Now().Steady())
 	givenUp = l.lease.GivenUp()
-	if !wasInOutage && m.policy.InOutage() {
-		m.groups.queue.Log(slog.LevelWarn, "a consumer backs off during an outage", slog.String("group", m.opts.Group), slog.String("error", f.Cause))
+	if !wasInOutage && l.lease.InOutage(&m.policy) {
+		m.logOutageLocked(l.sub, f.Cause)
 	}
 	if f.Kind == Outage && !l.lease.Stored() {
 		l.sub.wakeLocked() // The file already says that the message is to be delivered.
@@ -131,6 +133,18 @@ func (l *Lease) Fail(f Failure) (givenUp bool, err error) {
 	}
 	l.sub.changedLocked()
 	return givenUp, err
+}
+
+// logOutageLocked tells of the start of an outage. Of those of keys it tells once a minute at most, since all keys may meet one.
+func (m *Member) logOutageLocked(s *subscription, cause string) {
+	text, now := "a consumer backs off during an outage", m.groups.clock.Now()
+	if s.keysTakeTurns() {
+		if now.Millis() < m.quietUntil {
+			return
+		}
+		text, m.quietUntil = "a consumer holds back an OrderKey during an outage", now.After(time.Minute)
+	}
+	m.groups.queue.Log(slog.LevelWarn, text, slog.String("group", m.opts.Group), slog.String("error", cause))
 }
 
 // Release gives the message back with its attempt and its place.

@@ -34,17 +34,22 @@ type MemberOptions struct {
 	Closed func()
 }
 
+func (o *MemberOptions) keyLimits() group.Limits {
+	return group.Limits{Concurrency: o.KeyConcurrency, Rate: o.KeyRate}
+}
+
 // Member is one consumer's handle onto its group's subscriptions.
 type Member struct {
 	groups *Groups
 	opts   MemberOptions
 
 	// The mutex guards these.
-	subs   []*subscription // one for each of opts.Topics, once it has joined
-	turns  turns
-	policy group.Member
-	news   clock.Signal
-	closed bool
+	subs       []*subscription // one for each of opts.Topics, once it has joined
+	turns      turns
+	policy     group.Member
+	news       clock.Signal
+	closed     bool
+	quietUntil int64 // it logs no further outage of a key before this
 }
 
 // Join adds a member to a group, creating the group and the topics on first use.
@@ -52,7 +57,7 @@ type Member struct {
 func (g *Groups) Join(opts MemberOptions) (*Member, error) {
 	m := &Member{
 		groups: g, opts: opts, turns: newTurns(len(opts.Topics), opts.Weights),
-		policy: group.Member{Timeout: opts.AckTimeout, MaxAttempts: opts.MaxAttempts, Backoff: opts.Backoff, Jitter: opts.Jitter},
+		policy: group.Member{Timeout: opts.AckTimeout, MaxAttempts: opts.MaxAttempts, Backoff: opts.Backoff, Jitter: opts.Jitter, Rate: group.NewMeter(opts.Rate)},
 	}
 	if err := m.join(); err != nil {
 		m.Close()
@@ -90,7 +95,7 @@ func (m *Member) join() (err error) {
 func (m *Member) unchangedLocked() (subs []*subscription) {
 	for _, name := range m.opts.Topics {
 		s := m.groups.byName[m.opts.Group][name]
-		if s == nil || s.changing || s.Offsets != nil || !m.agreesWith(s) {
+		if s == nil || s.changing || s.Offsets != nil || !m.agreesWith(s) || !m.agreesOnLimits(s) {
 			return nil
 		}
 		subs = append(subs, s)
@@ -100,6 +105,20 @@ func (m *Member) unchangedLocked() (subs []*subscription) {
 
 func (m *Member) agreesWith(s *subscription) bool {
 	return s.filter.equal(m.opts.Filter) && s.ordered == m.opts.Ordered
+}
+
+func (m *Member) agreesOnLimits(s *subscription) bool {
+	return len(s.members) == 0 || s.state.Rounds().Shares().Limits() == m.opts.keyLimits()
+}
+
+// sharesLocked returns the Shares that the group's topics with the member's limits have in common.
+func (m *Member) sharesLocked() *group.Shares {
+	for _, s := range m.groups.byName[m.opts.Group] {
+		if shares := s.state.Rounds().Shares(); shares.Limits() == m.opts.keyLimits() {
+			return shares
+		}
+	}
+	return group.NewShares(m.opts.keyLimits())
 }
 
 func (m *Member) joinReadOnly() (err error) {
@@ -171,6 +190,10 @@ func (m *Member) reserveSubscriptions() error {
 		case len(s.members) > 0 && !m.agreesWith(s):
 			return errs.New(errs.Invalid, "group %q has a live member on topic %q with Tags %q, Where %q and Ordered %t; members must agree",
 				s.group, name, s.filter.tags, s.filter.where, s.ordered)
+		case !m.agreesOnLimits(s):
+			limits := s.state.Rounds().Shares().Limits()
+			return errs.New(errs.Invalid, "group %q has a live member on topic %q with KeyConcurrency %d and KeyRate %v; members must agree",
+				s.group, name, limits.Concurrency, limits.Rate)
 		case opts.KeepFilter && (!s.filter.equal(opts.Filter) || s.ordered && !opts.Ordered):
 			return errs.New(errs.OtherFilter, "group %q reads topic %q with Tags %q, Where %q and Ordered %t, and would finish unseen what another filter leaves out",
 				s.group, name, s.filter.tags, s.filter.where, s.ordered)
@@ -192,8 +215,9 @@ func (m *Member) enterLocked(subs []*subscription) error {
 	if g.draining {
 		return errs.Closed
 	}
-	now := g.clock.Now().Millis()
+	now, shares := g.clock.Now().Millis(), m.sharesLocked()
 	for _, s := range subs {
+		s.state.SetShares(shares)
 		observeLocked(s, now)
 		s.attendance.noteVisit(now, health.Grace)
 		if s.isBroadcast() {

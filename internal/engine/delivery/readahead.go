@@ -162,6 +162,7 @@ type fetch struct {
 	limit     int
 	filter    Filter
 	ordered   bool
+	byTurns   bool   // keys take turns
 	origin    string // Of the retry topic, only what came from this topic is wanted.
 	notBefore int64
 	advised   int64
@@ -179,7 +180,7 @@ func (s *subscription) newFetchLocked(source int, from int64) (*fetch, error) {
 	}
 	f := &fetch{
 		sub: s, epoch: s.ahead.epoch, view: v, limit: min(topics.PageBytes, readAheadBytes/2/max(s.groups.memberTopics, 1)),
-		filter: s.filter, ordered: s.ordered, origin: s.topic().Name(), advised: s.ahead.advised,
+		filter: s.filter, ordered: s.ordered, byTurns: s.keysTakeTurns(), origin: s.topic().Name(), advised: s.ahead.advised,
 		page: fetchedPage{source: source, end: max(from, v.Floor)},
 	}
 	if source == store.FromTopic {
@@ -249,6 +250,9 @@ func (f *fetch) keysOf(r record.Record) (keys group.Keys) {
 	if f.ordered {
 		keys[group.OrderLine] = orderHash(record.OrderKey(properties))
 	}
+	if f.byTurns {
+		keys[group.TurnLine] = shareOf(r)
+	}
 	if key := record.Property(properties, record.PropUniqueKey); len(key) > 0 {
 		keys[group.UniqueLine] = store.UniqueName(string(key)).LineKey()
 	}
@@ -287,8 +291,12 @@ func (f *fetch) finishLocked(ok bool) {
 	s.beginPageLocked()
 }
 
+func shareOf(r record.Record) uint64 {
+	return group.ShareOf(orderHash(record.OrderKey(r.Properties())))
+}
+
 // orderHash stands for an order key in a group's state. Two keys that share one
-// are merely kept in order with each other.
+// are merely kept in order, or limited, together.
 func orderHash(key []byte) uint64 {
 	if len(key) == 0 {
 		return 0

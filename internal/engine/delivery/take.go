@@ -24,6 +24,8 @@ type Take struct {
 	ForBatch bool
 	Others   int // the size of that batch so far
 	Until    Deadline
+	// Trial is for a lease that only shows that a message is ready, and is released. It spends no rate.
+	Trial bool
 }
 
 // Deadline is a steady time. The zero value has passed.
@@ -35,11 +37,13 @@ func (m *Member) After(d time.Duration) Deadline { return Deadline(m.groups.cloc
 // Next leases a message, and returns a copy of its record. That is nil if Next has given up.
 // It fills in the caller's Lease, because copying one up the calls costs a tenth of a receive.
 func (m *Member) Next(ctx context.Context, take Take, lease *Lease) (record.Record, error) {
+	var awaited int64
 	for {
 		if err := ctx.Err(); err != nil {
 			return nil, err
 		}
-		next := step{lease: lease}
+		next := step{lease: lease, awaited: awaited}
+		awaited = 0
 		err := m.nextStep(take, &next)
 		switch {
 		case err != nil:
@@ -54,7 +58,7 @@ func (m *Member) Next(ctx context.Context, take Take, lease *Lease) (record.Reco
 		case next.fetch != nil:
 			err = next.fetch.run()
 		case next.news != nil:
-			err = m.groups.clock.Await(ctx, next.news, next.until)
+			awaited, err = next.rateAt, m.groups.clock.AwaitEither(ctx, next.news, next.until, next.rateAt)
 		default:
 			return nil, nil
 		}
@@ -73,11 +77,15 @@ type step struct {
 	fetch     *fetch
 	news      <-chan struct{}
 	until     int64
-	endsBatch bool // the message whose turn it is may not join so many others
-	again     bool // a topic's new messages were not ready, so the turn may be another topic's
+	rateAt    int64 // the wait also ends when a rate allows a delivery, in Unix nanoseconds
+	awaited   int64 // the rateAt of the wait before this step, or 0
+	endsBatch bool  // the message whose turn it is may not join so many others
+	again     bool  // a topic's new messages were not ready, so the turn may be another topic's
 }
 
-func (s *step) isDecided() bool { return s.leased || s.fetch != nil || s.endsBatch || s.again }
+func (s *step) isDecided() bool {
+	return s.leased || s.fetch != nil || s.news != nil || s.endsBatch || s.again
+}
 
 func (m *Member) nextStep(take Take, next *step) error {
 	m.groups.mu.Lock()
@@ -88,6 +96,9 @@ func (m *Member) nextStep(take Take, next *step) error {
 		return errs.Closed
 	}
 	now := m.groups.clock.Now().Steady()
+	if next.awaited != 0 {
+		m.policy.Late = time.Duration(max(now.UnixNano()-next.awaited, 0))
+	}
 	for _, s := range m.subs {
 		s.lapseDueLocked(now)
 	}
@@ -101,7 +112,7 @@ func (m *Member) nextStep(take Take, next *step) error {
 	if take.ForBatch && !slices.ContainsFunc(m.subs, canGrow) {
 		return nil
 	}
-	next.news, next.until = m.news.Wait(), clock.Never
+	next.news, next.until, next.rateAt = m.news.Wait(), clock.Never, clock.Never
 	for _, s := range m.subs {
 		if s.waiters == nil {
 			s.waiters = map[*Member]struct{}{}
@@ -110,8 +121,9 @@ func (m *Member) nextStep(take Take, next *step) error {
 		if m.isHeldBackLocked(s, now) {
 			s.awaitsAcks = true
 		} else if !s.inheriting && !s.heldStill && !m.turns.waiting {
-			next.until = min(next.until, s.state.NextReady(now))
+			next.until, next.rateAt = min(next.until, s.state.NextReady(now)), min(next.rateAt, s.state.Rounds().Shares().NextWake())
 		}
+		s.awaitsAcks = s.awaitsAcks || s.state.NeedsCommit()
 		if s.awaitsWriterLocked(now) { // A commit that finds the disk full brings no news.
 			s.awaitsAcks, next.until = true, min(next.until, group.After(now, commit.FullPause))
 		}
@@ -140,11 +152,14 @@ func (m *Member) takeInTurnLocked(now time.Time, take Take, next *step) error {
 	}
 	t := &m.turns
 	t.waiting = false
+	byTurns := m.subs[0].keysTakeTurns()
 	for i, s := range m.subs {
 		if err := s.state.Wake(&m.policy, now); err != nil {
 			return err
 		}
 		switch first := s.state.FirstInPlace(); {
+		case byTurns:
+			t.rankInTurn(i, s.state.HasReady() || s.nextOffsetLocked() != topics.NoOffset)
 		case first.Status == group.Done:
 			t.topics[i].next = s.nextOffsetLocked()
 		case first.Source == store.FromRetries: // It goes first, since older messages may wait behind it.
@@ -152,10 +167,10 @@ func (m *Member) takeInTurnLocked(now time.Time, take Take, next *step) error {
 		default:
 			t.topics[i].next = first.Offset
 		}
-		if ready, waits := s.state.Returning(); ready {
+		if ready, waits := s.state.Returning(); ready && !byTurns {
 			t.rankReturning(i, waits)
 		}
-		if s.state.Count(group.GivenUp) > 0 {
+		if s.state.NeedsCommit() {
 			s.saveLocked()
 		}
 	}
@@ -163,10 +178,12 @@ func (m *Member) takeInTurnLocked(now time.Time, take Take, next *step) error {
 		i, upTo := t.choose()
 		if i < 0 {
 			return nil
+		} else if byTurns {
+			upTo = topics.NoOffset
 		}
 		err := m.takeLocked(i, upTo, now, take, next)
 		if next.leased {
-			t.served(i, next.lease.lease.Returning)
+			t.served(i, next.lease.lease.Returning || byTurns)
 			for j, s := range m.subs {
 				if t.topics[i].weight == 0 && t.topics[j].weight == 0 {
 					s.state.Follow(&next.lease.lease)
@@ -205,33 +222,43 @@ func (m *Member) takeLocked(topic int, upTo int64, now time.Time, take Take, nex
 	if err := s.state.Wake(&m.policy, now); err != nil {
 		return err
 	}
-	if s.state.Count(group.GivenUp) > 0 {
+	if s.state.NeedsCommit() {
 		s.saveLocked()
 	}
 	if s.state.Paused(now) {
 		return nil
 	}
 	cursors := s.Cursors
-	admitted, err := s.admitWantedLocked(upTo, next)
+	admitted, err := s.admitWantedLocked(upTo, now, take, next)
 	next.again = next.fetch == nil && upTo != topics.NoOffset && s.Cursors != cursors && s.state.WantsNew()
 	if err != nil || next.isDecided() {
 		return err
 	}
-	next.endsBatch = !s.state.Fits(take.Others)
-	if !next.endsBatch {
+	switch rateAt := m.policy.Rate.Next(); {
+	case !s.state.Fits(take.Others):
+		next.endsBatch = true
+	case rateAt == 0 || rateAt <= now.UnixNano() || !s.state.HasReady():
 		m.leaseLocked(topic, admitted, now, take, next)
+	case take.ForBatch && rateAt/int64(time.Millisecond) >= int64(take.Until):
+		next.endsBatch = true
+	default: // No news of a subscription can shorten this wait.
+		next.news, next.until, next.rateAt = m.news.Wait(), clock.Never, rateAt
 	}
 	return nil
 }
 
 // admitWantedLocked admits fetched records, up to a log offset, while the turn is for a new
 // message and none is ready. It returns the last one, or else finds a fetch to run.
-func (s *subscription) admitWantedLocked(upTo int64, next *step) (admitted record.Record, err error) {
+func (s *subscription) admitWantedLocked(upTo int64, now time.Time, take Take, next *step) (admitted record.Record, err error) {
 	for s.state.WantsNew() {
 		if admitted != nil { // It was parked, or had expired. A plain lease needs no commit of its own.
 			s.saveLocked()
 		}
-		if s.state.Unsaved() >= maxUnsaved || s.awaitsRoomLocked() { // The first is for a broadcast, whose memory is full.
+		isFull := s.state.Unsaved() >= maxUnsaved || s.awaitsRoomLocked() || s.state.Rounds().IsCrowded() // The first is for a broadcast, whose memory is full.
+		if s.keysTakeTurns() && s.endRoundLocked(now, take.Trial || isFull && !s.awaitsWriterLocked(now)) {
+			break
+		}
+		if isFull {
 			s.awaitsAcks = true
 			break
 		}
@@ -249,12 +276,24 @@ func (s *subscription) admitWantedLocked(upTo int64, next *step) (admitted recor
 	return admitted, err
 }
 
+// endRoundLocked begins the keys' next round if that is due, or if atOnce is set. It reports whether a message then has the turn.
+func (s *subscription) endRoundLocked(now time.Time, atOnce bool) bool {
+	unread := s.nextOffsetLocked()
+	if atOnce {
+		unread = topics.NoOffset
+	}
+	return s.state.Rounds().End(unread, s.topic().State().End, now)
+}
+
 // leaseLocked leases the message whose turn it is, if there is one. That may be the record just admitted.
 func (m *Member) leaseLocked(topic int, admitted record.Record, now time.Time, take Take, next *step) {
 	s, l := m.subs[topic], next.lease
 	next.leased = s.state.Take(&l.lease, &m.policy, now, take.NoTimeout)
 	if !next.leased {
 		return
+	}
+	if take.Trial {
+		l.lease.Refund()
 	}
 	l.lease.StoreFirst = l.lease.StoreFirst || m.groups.repeated[l.lease.Offset]
 	if l.StoreFirst() {
@@ -269,7 +308,7 @@ func (m *Member) leaseLocked(topic int, admitted record.Record, now time.Time, t
 }
 
 // load reads the record of a lease that has waited as a row. It returns nil if
-// the message is not to be delivered, and has then finished it.
+// the message is not to be delivered, and has then finished it or put it behind its key.
 func (m *Member) load(l *Lease) (record.Record, error) {
 	var r record.Record
 	err := m.groups.log.Read(func(s *store.Snapshot) {
@@ -290,6 +329,10 @@ func (m *Member) load(l *Lease) (record.Record, error) {
 	}
 	if l.endIfExpiredLocked() {
 		return nil, nil
+	} else if wanted && l.lease.LacksShare() {
+		l.lease.Reassign(shareOf(r))
+		l.sub.changedLocked()
+		return nil, nil
 	} else if wanted {
 		l.lease.Charge(len(r.Body()))
 		return r, nil
@@ -302,6 +345,7 @@ func (m *Member) load(l *Lease) (record.Record, error) {
 		why = group.Damaged
 		_ = m.groups.log.SetAside(l.lease.Offset) // Nobody is waiting for the error.
 	}
+	l.lease.Refund()
 	_ = l.lease.End(why) // It fails only if the lease has ended already.
 	l.sub.changedLocked()
 	return nil, nil

@@ -67,7 +67,8 @@ func (c Claim) Finish() error {
 		return nil
 	}
 	if c.slot.holder != nil {
-		c.slot.watcher, c.slot.holder.pace = nil, pace{}
+		c.slot.watcher = nil
+		c.state.noteSuccess(c.slot)
 	}
 	return c.state.finish(c.slot, cmp.Or(c.Reason, Acked))
 }

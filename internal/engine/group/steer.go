@@ -56,6 +56,7 @@ func (s *State) GiveUp(offset int64) (bool, error) {
 			return false, err
 		}
 	}
+	s.leaveTurnLine(m)
 	if m.Cause == "" {
 		m.Cause = "abandoned"
 	}
