@@ -32,6 +32,7 @@ type Message struct {
 	LastError   string `json:"lastError,omitempty"`
 	Due         Stamp  `json:"due,omitempty"`
 	DeliveredAt Stamp  `json:"deliveredAt,omitempty"`
+	SavedValue
 	*Located
 
 	Tag        string            `json:"tag,omitempty"`

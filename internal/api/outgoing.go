@@ -38,7 +38,7 @@ type asListed struct {
 	QueueID, QueueOffset, CommitLogOffset, ReconsumeTimes, System skipped
 	BornTime, StoreTime, BornHost, StoreHost                      skipped
 	File, Position, Size, SysFlag, PreparedTransactionOffset      skipped
-	BodySize, Ref, Receipt                                        skipped
+	BodySize, Ref, Receipt, Saved, SavedBase64                    skipped
 }
 
 // Outgoing is the messages of one request, without their topic.

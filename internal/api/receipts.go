@@ -1,6 +1,7 @@
 package api
 
 import (
+	"context"
 	"crypto/rand"
 	"errors"
 	"math"
@@ -82,8 +83,26 @@ func (r *receipts) forgetLocked(b *leasedBatch, receipt string) {
 	}
 }
 
-// answer applies a reply. No answer waits for the disk, so the mutex is held briefly.
-func (r *receipts) answer(reply Reply) error {
+// answer applies a reply. Only saving waits for the disk, and it does so without the mutex.
+func (r *receipts) answer(ctx context.Context, reply Reply) error {
+	if reply.Action != Save {
+		return r.steer(reply)
+	} else if d := r.deliveryOf(reply.Receipt); d != nil {
+		return d.Save(ctx, reply.SavedBytes())
+	}
+	return mq.ErrStale
+}
+
+func (r *receipts) deliveryOf(receipt string) *mq.Delivery {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if b := r.batches[receipt]; b != nil {
+		return b.unanswered[receipt]
+	}
+	return nil
+}
+
+func (r *receipts) steer(reply Reply) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	b := r.batches[reply.Receipt]

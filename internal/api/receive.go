@@ -78,8 +78,8 @@ func (s *Service) receive(ctx context.Context, in Receiving) (Received, error) {
 	items := make([]Message, len(deliveries))
 	for i, d := range deliveries {
 		items[i] = MessageOf(d.Record)
-		items[i].Attempt = d.Attempt
-		d.Record = mq.Record{} // An answer needs none of it.
+		items[i].Attempt, items[i].SavedValue = d.Attempt, savedValueOf(d.Saved)
+		d.Record, d.Saved = mq.Record{}, nil // An answer needs none of it.
 	}
 	batch, receipts := s.receipts.issue(consumer, deliveries, in.lease())
 	for i, receipt := range receipts {
@@ -121,6 +121,7 @@ type Reply struct {
 	Action  Action             `json:"action"`
 	Error   string             `json:"error,omitempty"`
 	Delay   *timetext.Duration `json:"delay,omitempty"`
+	SavedValue
 }
 
 // Action is what a Reply does.
@@ -134,6 +135,7 @@ const (
 	Snooze  Action = "snooze"
 	Release Action = "release"
 	Extend  Action = "extend"
+	Save    Action = "save"
 )
 
 // Answered lists the receipts that were no longer good.
@@ -144,8 +146,8 @@ type Answered struct {
 func (r Reply) validate() error {
 	needsDelay, takesError := r.Action == Snooze || r.Action == Extend, r.Action == Nack || r.Action == GiveUp
 	switch {
-	case !needsDelay && !takesError && r.Action != Ack && r.Action != Release:
-		return invalid("an action is ack, nack, abandon, snooze, release or extend, not %.30q", r.Action)
+	case !needsDelay && !takesError && r.Action != Ack && r.Action != Release && r.Action != Save:
+		return invalid("an action is ack, nack, abandon, snooze, release, extend or save, not %.30q", r.Action)
 	case r.Receipt == "":
 		return invalid(`an answer needs a "receipt"`)
 	case needsDelay && (r.Delay == nil || *r.Delay <= 0):
@@ -156,8 +158,10 @@ func (r Reply) validate() error {
 		return invalid(`"delay" must not be negative`)
 	case r.Error != "" && !takesError:
 		return invalid(`%s takes no "error"`, r.Action)
+	case (r.SavedBytes() != nil) != (r.Action == Save):
+		return invalid(`save needs "saved" or "savedBase64", and no other action takes those`)
 	}
-	return nil
+	return r.SavedValue.validate()
 }
 
 func (r Reply) apply(d *mq.Delivery) error {
@@ -179,7 +183,7 @@ func (r Reply) apply(d *mq.Delivery) error {
 	return d.Nack(cause)
 }
 
-func (s *Service) answer(_ context.Context, in Answers) (Answered, error) {
+func (s *Service) answer(ctx context.Context, in Answers) (Answered, error) {
 	if len(in.Answers) == 0 {
 		return Answered{}, invalid(`there is nothing to answer; give {"answers": [{"receipt": "...", "action": "ack"}]}`)
 	}
@@ -190,7 +194,7 @@ func (s *Service) answer(_ context.Context, in Answers) (Answered, error) {
 	}
 	result := Answered{Stale: []string{}}
 	for i, reply := range in.Answers {
-		err := s.receipts.answer(reply)
+		err := s.receipts.answer(ctx, reply)
 		// A consumer is closed when its group or topic is deleted, which ends its leases.
 		if errors.Is(err, mq.ErrStale) || errors.Is(err, mq.ErrClosed) {
 			result.Stale = append(result.Stale, echoed(reply.Receipt))

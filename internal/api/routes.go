@@ -52,6 +52,8 @@ var (
 	Seek          = route(post, "groups/{group}/seek", (*Service).seek)
 	Pause         = route(post, "groups/{group}/pause", (*Service).pause)
 	Resume        = route(post, "groups/{group}/resume", (*Service).resume)
+	GetStatus     = route(get, "groups/{group}/status", (*Service).status)
+	Wait          = route(get, "groups/{group}/wait", (*Service).wait)
 	ListPending   = listing("groups/{name}/pending", pendingMessages)
 	Retry         = route(post, "groups/{name}/retry", (*Service).retry)
 	RetryAll      = route(post, "groups/{group}/retry-all", (*Service).retryAll)
