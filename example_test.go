@@ -1001,6 +1001,53 @@ func ExampleConsumer_ConsumeBatch() {
 	// Output: 3 orders on one tray
 }
 
+func ExampleConsumerOptions_rate() {
+	broker, _, remove := openTemp(mq.Options{}, "tea", "cake", "soup")
+	defer remove()
+
+	start := time.Now()
+	consumer := must(broker.NewConsumer(mq.ConsumerOptions{Group: "kitchen", Topic: "orders", Rate: 50}))
+	for range 3 {
+		mustSucceed(must(consumer.Receive(context.Background())).Ack())
+	}
+	fmt.Println("two gaps of 20 ms:", time.Since(start) >= 40*time.Millisecond)
+	// Output: two gaps of 20 ms: true
+}
+
+func ExampleConsumerOptions_keyConcurrency() {
+	broker, producer, remove := openTemp(mq.Options{})
+	defer remove()
+
+	ctx := context.Background()
+	for _, table := range []string{"party", "party", "party", "party", "couple", "couple"} {
+		must(producer.Send(ctx, mq.Message{Topic: "orders", OrderKey: table, Body: []byte("tea")}))
+	}
+	consumer := must(broker.NewConsumer(mq.ConsumerOptions{Group: "kitchen", Topic: "orders", KeyConcurrency: 1}))
+	for range 6 {
+		d := must(consumer.Receive(ctx))
+		fmt.Print(d.OrderKey, " ")
+		mustSucceed(d.Ack())
+	}
+	// Output: party couple party couple party party
+}
+
+func ExampleConsumerOptions_keyRate() {
+	broker, producer, remove := openTemp(mq.Options{})
+	defer remove()
+
+	ctx := context.Background()
+	for _, table := range []string{"party", "party", "couple"} {
+		must(producer.Send(ctx, mq.Message{Topic: "orders", OrderKey: table, Body: []byte("tea")}))
+	}
+	consumer := must(broker.NewConsumer(mq.ConsumerOptions{Group: "kitchen", Topic: "orders", KeyRate: 1.0 / 60}))
+	for _, d := range must(consumer.ReceiveBatch(ctx, 3)) { // The party's second tea comes in a minute.
+		fmt.Println(d.OrderKey)
+	}
+	// Output:
+	// party
+	// couple
+}
+
 func ExampleConsumerOptions_weights() {
 	broker, producer, remove := openTemp(mq.Options{}, "tea", "cake")
 	defer remove()

@@ -75,7 +75,7 @@ func storeOf(t testing.TB, data []byte) string {
 //
 //   - "plain" acks, retries, snoozes and dead-letters;
 //   - "exact" acks in an Update that also puts the key done/NAME and sends NAME to
-//     the topic "echo", so that it knows of all that was ever stored.
+//     the topic "echo", so that it knows of all that was ever stored. Its keys take turns.
 //
 // A third group, "idle", receives nothing. It has the topics "unique", whose keys
 // are therefore never freed, and "fleeting", whose messages all expire.
@@ -104,7 +104,8 @@ var workTopics = []string{"work", "rush"}
 
 func workMessage(name string) mq.Message {
 	pair, _, _ := strings.Cut(name, "+")
-	return mq.Message{Topic: workTopics[sha256.Sum256([]byte(pair))[4]%4/3], Keys: []string{name}, Body: workBody(name)}
+	dice := sha256.Sum256([]byte(pair))
+	return mq.Message{Topic: workTopics[dice[4]%4/3], OrderKey: []string{"", "a", "a", "b"}[dice[7]%4], Keys: []string{name}, Body: workBody(name)}
 }
 
 func isPoison(name string) bool    { return sha256.Sum256([]byte(name))[2] < 24 }
@@ -131,7 +132,7 @@ func newWorkload(b *mq.Broker, note func(fact, name string), failed func(error))
 	if err != nil {
 		return nil, err
 	}
-	opts.Group, opts.Weights = "exact", []int{1, 3}
+	opts.Group, opts.Weights, opts.KeyConcurrency = "exact", []int{1, 3}, 2
 	w.exact, err = b.NewConsumer(opts)
 	return w, err
 }

@@ -171,6 +171,9 @@ func (m *modelRun) finishEverything() {
 			l := m.leases[len(m.leases)-1]
 			require.NoError(m.t, l.Ack())
 			l.ack()
+			if g.takesTurns() {
+				m.waitFor(time.Second) // for the key's rate
+			}
 		}
 		require.False(m.t, slices.ContainsFunc(g.jobs, func(j *modelJob) bool { return !j.optional }))
 	}

@@ -26,6 +26,7 @@ var modelGroups = map[string]struct {
 }{
 	"plain":   {mq.ConsumerOptions{}, func(*modelMessage) bool { return true }},
 	"ordered": {mq.ConsumerOptions{Ordered: true}, func(*modelMessage) bool { return true }},
+	"fair":    {mq.ConsumerOptions{KeyConcurrency: 2, KeyRate: 2}, func(*modelMessage) bool { return true }},
 	"picky": {
 		mq.ConsumerOptions{Ordered: true, Tags: []string{"red", "blue"}, Where: "size > 2"},
 		func(m *modelMessage) bool { return (m.Tag == "red" || m.Tag == "blue") && m.Properties["size"] > "2" },
@@ -99,13 +100,16 @@ func (o *modelOutage) holdsBack() bool {
 
 func (l *modelLease) ack() {
 	l.member.modelOutage = modelOutage{}
+	l.group.keyOf(l.job).noteAck()
 	l.job.endLease(mq.OutcomeAcked)
 	l.group.end(l.job, "acked")
 }
 
 func (l *modelLease) outage(cause error) {
 	l.job.lastError = cause.Error()
-	if o := &l.member.modelOutage; o.pause == 0 || o.probe == l {
+	if l.group.takesTurns() {
+		l.group.keyOf(l.job).noteOutage()
+	} else if o := &l.member.modelOutage; o.pause == 0 || o.probe == l {
 		o.pause = min(max(2*o.pause, time.Second), time.Minute)
 		o.resumeAt = time.Now().Add(o.pause)
 	}
@@ -121,6 +125,7 @@ type modelGroup struct {
 	paused         bool
 	hasFilter      bool // a member has joined it
 	ends           modelEnds
+	keys           map[string]*modelKey // nil until a member has joined
 	keyFreeAt      map[string]time.Time // by then an expired message has let go of the key
 }
 
@@ -268,6 +273,11 @@ func (b *modelBroker) tick(limit time.Time) time.Time {
 		for _, member := range g.members {
 			pending(member.resumeAt)
 		}
+		for _, k := range g.keys {
+			for _, at := range k.times() {
+				pending(at)
+			}
+		}
 	}
 	return limit
 }
@@ -329,10 +339,11 @@ func (g *modelGroup) keysOf(j *modelJob) (keys []string) {
 	return keys
 }
 
-func (g *modelGroup) orders(j *modelJob) bool { return len(g.keysOf(j)) > 0 }
+// orders reports whether a job may have to wait in a line.
+func (g *modelGroup) orders(j *modelJob) bool { return len(g.keysOf(j)) > 0 || g.takesTurns() }
 
 // deliverable returns the jobs that may come next. There is a choice only among
-// repeats, redriven letters and the first message not yet delivered.
+// repeats, redriven letters and the first message not yet delivered, which is that of each key if keys take turns.
 func (g *modelGroup) deliverable() (jobs []*modelJob) {
 	if g.paused {
 		return nil
@@ -349,16 +360,19 @@ func (g *modelGroup) deliverable() (jobs []*modelJob) {
 			contested[key] = contested[key] || j.copy != notRedriven || g.awaitsKey(j)
 		}
 	}
-	haveFirst := false
+	haveFirst := map[string]bool{}
 	for _, j := range g.jobs {
-		parked, uncertain := false, false
+		parked, uncertain, lane := g.limits(j), false, ""
+		if g.takesTurns() { // One with a UniqueKey takes its place only when that is free.
+			uncertain, lane = j.UniqueKey != "", j.OrderKey
+		}
 		for _, key := range g.keysOf(j) {
 			l := line{key, j.copy != notRedriven}
 			parked, uncertain = parked || !j.started && (busy[key] || taken[l]), uncertain || contested[key]
 			taken[l] = taken[l] || !j.optional
 		}
-		if !parked && j.lease == nil && !j.until.After(time.Now()) && (!j.isFirst() || !haveFirst) {
-			jobs, haveFirst = append(jobs, j), haveFirst || j.isFirst() && !uncertain
+		if !parked && j.lease == nil && !j.until.After(time.Now()) && (!j.isFirst() || !haveFirst[lane]) {
+			jobs, haveFirst[lane] = append(jobs, j), haveFirst[lane] || j.isFirst() && !uncertain
 		}
 	}
 	return jobs

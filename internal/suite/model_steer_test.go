@@ -253,6 +253,8 @@ func (m *modelRun) comparePending(g *modelGroup) {
 		case j.until.After(time.Now()):
 			require.Equal(m.t, mq.PendingRetrying, p.State)
 			require.WithinDuration(m.t, j.until, p.Due, 0)
+		case j.started && g.takesTurns():
+			require.NotEqual(m.t, mq.PendingInFlight, p.State)
 		case j.started:
 			require.Contains(m.t, []mq.PendingState{mq.PendingReady, mq.PendingRetrying}, p.State)
 		default:

@@ -177,7 +177,7 @@ func (m *modelRun) position() (mq.Position, time.Time) {
 }
 
 func (m *modelRun) join() {
-	m.joinGroup(oneOf(m, "plain", "ordered", "picky"), oneOf(m, []string{"a"}, []string{"b"}, []string{"a", "b"}, []string{"b", "a"})...)
+	m.joinGroup(oneOf(m, "plain", "ordered", "picky", "fair"), oneOf(m, []string{"a"}, []string{"b"}, []string{"a", "b"}, []string{"b", "a"})...)
 }
 
 // heardKey is that of the outcomes which a delivery's hook has heard.
@@ -208,6 +208,7 @@ func (m *modelRun) joinGroup(group string, topics ...string) *modelMember {
 	for _, topic := range topics {
 		g := m.model.group(group, topic, from)
 		g.hasFilter = true
+		m.model.shareKeys(g)
 		member.groups, g.members = append(member.groups, g), append(g.members, member)
 	}
 	return member
@@ -284,7 +285,7 @@ func (m *modelRun) settle() {
 func (m *modelRun) checkIdle(member *modelMember) {
 	for _, g := range member.groups {
 		for _, j := range g.deliverable() {
-			require.True(m.t, j.optional || g.awaitsKey(j) || g.sharesKeyWithLetter(j), "%s/%s does not get message %d (copy %d)", g.name, g.topic, j.Flag, j.copy)
+			require.True(m.t, j.optional || g.awaitsKey(j) || g.sharesKeyWithLetter(j) || g.mayBeInOutage(j), "%s/%s does not get message %d (copy %d)", g.name, g.topic, j.Flag, j.copy)
 		}
 		g.caughtUp = g.caughtUp || !g.paused
 	}
@@ -315,6 +316,7 @@ func (m *modelRun) checkDelivery(member *modelMember) {
 	}
 	j.attempts, j.started, j.optional = j.attempts+1, true, false
 	j.lease, j.until, member.pending = &modelLease{Delivery: d, job: j, group: g, member: member}, time.Now().Add(modelAckTimeout), nil
+	g.keyOf(j).noteDelivery(j.lease)
 	if member.pause > 0 {
 		member.probe = j.lease
 	}
@@ -326,13 +328,13 @@ func (m *modelRun) checkDelivery(member *modelMember) {
 
 // checkTurn checks that no other topic of the member had a better claim to a delivery.
 func (m *modelRun) checkTurn(member *modelMember, g *modelGroup, delivered *modelJob) {
-	if delivered.until.Equal(time.Now()) || member.resumeAt.Equal(time.Now()) {
+	if delivered.until.Equal(time.Now()) || member.resumeAt.Equal(time.Now()) || slices.ContainsFunc(g.keyOf(delivered).times(), time.Now().Equal) {
 		return // Its timer races with the commit of what else falls due at this moment.
 	}
 	for rank, other := range member.groups {
 		for _, j := range other.deliverable() {
 			switch {
-			case other == g || j.optional || other.awaitsKey(j) || other.sharesKeyWithLetter(j):
+			case other == g || j.optional || other.awaitsKey(j) || other.sharesKeyWithLetter(j) || other.mayBeInOutage(j):
 			case member.weighted:
 				require.NotZero(m.t, rank, "message %d of the urgent topic is passed", j.Flag)
 			case delivered.isFirst() && j.isFirst() && !other.orders(j):
@@ -452,7 +454,7 @@ func (m *modelRun) seek() {
 }
 
 func (m *modelRun) redriveOrDiscard() {
-	group, remove, redrive := oneOf(m, "plain", "ordered", "picky"), m.Discard, m.IntN(4) > 0
+	group, remove, redrive := oneOf(m, "plain", "ordered", "picky", "fair"), m.Discard, m.IntN(4) > 0
 	if len(m.model.dead[group]) == 0 {
 		return
 	}
@@ -528,6 +530,9 @@ func (m *modelRun) restart() {
 	m.closed(m.members()...)
 	if killed {
 		require.NoError(m.t, os.WriteFile(m.path, image, 0o600))
+	}
+	for _, g := range m.model.groups() {
+		g.keys = nil
 	}
 	time.Sleep(m.duration())
 	m.open()

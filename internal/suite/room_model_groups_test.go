@@ -72,7 +72,7 @@ func (m *spaceModel) join(joins func(*spaceReader) bool) {
 	for _, r := range m.readers {
 		if joins(r) {
 			r.Consumer = m.consumer(mq.ConsumerOptions{
-				Group: groupName(r.group), Topics: r.topics, Ordered: m.ordered,
+				Group: groupName(r.group), Topics: r.topics, Ordered: m.ordered, KeyConcurrency: m.keyConcurrency,
 				MaxAttempts: -1, Backoff: []time.Duration{3 * time.Second}, Jitter: 0.5, Trace: m.traced,
 			})
 		}

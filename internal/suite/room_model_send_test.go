@@ -63,8 +63,8 @@ func (m *spaceModel) drawMessage(maxBody int) mq.Message {
 	if m.chance(m.expire) {
 		message.ExpireAt = time.Now().Add(message.Delay + m.upTo(anyOf(m.random, 20*time.Second, time.Hour)))
 	}
-	if m.ordered {
-		message.OrderKey = strconv.Itoa(m.random.IntN(500))
+	if m.ordered || m.keyConcurrency > 0 {
+		message.OrderKey = strconv.Itoa(m.random.IntN(m.orderKeys))
 	}
 	return message
 }

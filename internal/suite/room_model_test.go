@@ -96,6 +96,7 @@ type spaceShape struct {
 	skew                                 float64 // 1 draws topics evenly, and more favours the first
 	maxBody, maxKeys, maxValue, maxBurst int
 	maxDelay                             time.Duration
+	keyConcurrency, orderKeys            int
 	mixed, ordered, traced               bool
 
 	dedup, delay, unique, expire           int
@@ -123,6 +124,10 @@ func drawSpaceShape(limit spaceLimit, seed uint64) spaceShape {
 		unique: anyOf(random, 0, 0, 10, 100), expire: anyOf(random, 0, 0, 10, 100),
 		retry: anyOf(random, 0, 1, 20, 95), snooze: anyOf(random, 0, 5, 50), die: anyOf(random, 0, 1, 20),
 		abandon: anyOf(random, 0, 2, 10), pipe: anyOf(random, 0, 5, 50), lag: anyOf(random, 0, 20, 70),
+	}
+	s.orderKeys = 500
+	if seed%3 == 1 {
+		s.keyConcurrency, s.orderKeys = anyOf(random, 1, 30), anyOf(random, 2, 500)
 	}
 	switch limit {
 	case noLimit:
