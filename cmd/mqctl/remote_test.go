@@ -320,6 +320,8 @@ func TestWebLetsInOnlyItsTokenHostAndOrigin(t *testing.T) {
 				assert.Contains(t, expect(200, "GET", strings.TrimSuffix(page, "/"), nil), "<title>")
 				assert.Contains(t, expect(200, "GET", page+"api/overview", nil), fmt.Sprint(`"readOnly":`, !allowed))
 				expect(403, "GET", origin+"/api/overview", nil)
+				assert.Regexp(t, `^{"error":".*new address each time.*","code":"wrong-address"}`, expect(403, "GET", origin+"/OLD/api/overview", nil))
+				assert.Contains(t, expect(404, "GET", page+"api/topics/a..b", nil), `"code":"not-found"`)
 				expect(403, "GET", origin+"/"+strings.Repeat("A", 26)+"/", nil)
 				expect(421, "GET", page, func(r *http.Request) { r.Host = "other.test" })
 				expect(404, "GET", page+"%2e%2e/mq/api/overview", nil)

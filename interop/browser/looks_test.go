@@ -50,6 +50,7 @@ func (a *app) withShop() {
 func TestEveryViewFits(t *testing.T) {
 	a := newAppWith(t, mq.Options{MaxBytes: 1 << 20}, mqhttp.Options{AllowChanges: true})
 	a.withShop()
+	a.withReport()
 	p := a.open("")
 
 	for _, view := range []struct{ name, fragment string }{
@@ -61,12 +62,17 @@ func TestEveryViewFits(t *testing.T) {
 		{"scheduled", "#/topics/orders/scheduled"},
 		{"subscribers", "#/topics/orders/groups"},
 		{"subscriptions", "#/groups/billing/topics"},
+		{"periodic", "#/periodic"},
+		{"filtered", "#/groups/billing/dead?error=declined"},
 		{"pending", "#/groups/billing"},
 		{"dead", "#/groups/billing/dead"},
 	} {
 		p.visit(view.fragment)
 		p.checkLooks(view.name)
 	}
+	p.click("Select page")
+	p.checkLooks("selected")
+	p.click("Clear")
 	p.click("Discard all")
 	p.sees("dialog", "Discard 4")
 	p.checkLooks("confirm")
@@ -82,6 +88,9 @@ func TestEveryViewFits(t *testing.T) {
 	p.checkLooks("json")
 	p.openFirst("#/topics/scans")
 	p.checkLooks("binary")
+	p.visit("#/topics/orders/scheduled")
+	p.click("Move")
+	p.checkLooks("move")
 	p.visit("#/topics")
 	p.click("Send a message")
 	p.checkLooks("send")
@@ -94,9 +103,9 @@ func (p *tab) checkLooks(name string) {
 		width  int64
 		scheme string
 	}
-	looks := []look{{360, "dark"}, {1280, "light"}}
+	looks := []look{{320, "dark"}, {1280, "light"}}
 	if *screenshots != "" {
-		looks = append(looks, look{360, "light"}, look{1280, "dark"})
+		looks = append(looks, look{320, "light"}, look{1280, "dark"})
 	}
 	for _, look := range looks {
 		name := fmt.Sprintf("%s-%d-%s", name, look.width, look.scheme)

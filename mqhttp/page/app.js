@@ -62,7 +62,9 @@ function arrive(from, to) {
   if (!isSameView || document.activeElement === document.body) {
     document.querySelector("h1").focus({ preventScroll: true });
   }
-  const listTop = (document.querySelector(".list")?.offsetTop ?? 0) - 72;
+  // The pager leads to the first of the new rows, and anything else in a list to its top.
+  const start = document.querySelector(".list:has(> footer:focus-within) .rows") ?? document.querySelector(".list");
+  const listTop = scrollY + (start?.getBoundingClientRect().top ?? 0) - parseFloat(getComputedStyle(document.documentElement).scrollPaddingTop);
   scrollTo(0, to.scrollY ?? (isSameView ? Math.min(scrollY, listTop) : 0));
 }
 

@@ -25,7 +25,7 @@ function askToSend(topic) {
         field("Tag", null, input("tag")),
         field("Keys", "with spaces between", input("keys")),
         field("Order key", null, input("orderKey")),
-        field("Unique key", "no repeat while one waits", input("uniqueKey"))),
+        field("Unique key", "stops repeats", input("uniqueKey"))),
       field("Delay", "such as 30s or 2h", input("delay")),
       timeField({ label: "Or deliver at", optional: true }),
       field("Properties", "name=value, one on each line", h("textarea", { name: "properties", rows: 2, spellcheck: "false" })),

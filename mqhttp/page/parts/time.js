@@ -14,7 +14,7 @@ function valuesOf(time) {
   return { time: local.slice(0, 16), seconds: local.slice(17), turn: String(Math.max(turn, 0)) };
 }
 
-const turnLabel = (instant, turn) => `${turn === 0 ? "The first" : "The second"}, at ${utcOffset(instant)}`;
+const turnLabel = (instant, turn) => `${turn === 0 ? "Earlier" : "Later"}, ${utcOffset(instant)}`;
 
 // timeControls start at `initial`, if that is given. timeOf reads them.
 export function timeControls({ label, initial, optional }) {
@@ -24,19 +24,20 @@ export function timeControls({ label, initial, optional }) {
   const option = (i) => h("option", { value: i, selected: turn === String(i), label: isRepeated && turnLabel(instants[i], i) });
   return h("fieldset.when", { key: initial, name: "when" },
     h("input", {
-      type: "datetime-local", name: "time", "aria-label": label, title: timeZone, value: time,
+      type: "datetime-local", name: "time", "aria-label": label, value: time,
       step: "any", max: "9999-12-31T23:59", required: !optional, oninput: followTime, onchange: followTime,
     }),
     h("input", {
       name: "seconds", "aria-label": "Seconds", title: "Seconds from 0 to 59, if you need them", value: seconds,
-      placeholder: "sec", inputmode: "numeric", pattern: "[0-5]?[0-9]", oninput: noteTyped, onchange: noteTyped,
+      placeholder: "00", inputmode: "numeric", pattern: "[0-5]?[0-9]", oninput: noteTyped, onchange: noteTyped,
     }),
+    h("small.muted", {}, `s, ${timeZone}`),
     h("select", { name: "turn", "aria-label": "This time comes twice", hidden: !isRepeated }, option(0), option(1)));
 }
 
-// timeField is timeControls under a label that names the zone.
+// timeField is timeControls under their label.
 export function timeField(controls) {
-  return h("div.field", { key: controls.label }, h("span", {}, controls.label, h("small", {}, timeZone)), timeControls(controls));
+  return h("div.field", { key: controls.label }, h("span", {}, controls.label), timeControls(controls));
 }
 
 // typedSeconds has the boxes that no longer hold the seconds of an initial time.
