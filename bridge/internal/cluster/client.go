@@ -29,6 +29,7 @@ const (
 	askPull              = 11
 	askOffset            = 14
 	askCommit            = 15
+	askStatus            = 28
 	askOffsetAt          = 29
 	askEnd               = 30
 	askHeartbeat         = 34

@@ -4,12 +4,15 @@ import (
 	"cmp"
 	"context"
 	"encoding/binary"
+	"encoding/json"
 	"errors"
 	"fmt"
+	"math"
 	"strconv"
 	"time"
 
 	"github.com/mq/mq"
+	"github.com/mq/mq/bridge/internal/outage"
 	"github.com/mq/mq/internal/rocketmq/frame"
 )
 
@@ -67,6 +70,29 @@ func (c *Client) End(ctx context.Context, q Queue) (int64, error) {
 		return 0, err
 	}
 	return integer(response, "offset")
+}
+
+// AwaitIndexed waits, for a few seconds at most, until a broker's queues have all the records that it
+// has confirmed by now. It returns at once if the broker does not say how far it is.
+func (c *Client) AwaitIndexed(ctx context.Context, addr string) {
+	ctx, cancel := context.WithTimeout(ctx, briefTimeout)
+	defer cancel()
+	for goal := int64(math.MaxInt64); ; outage.Pause(ctx, outage.MinPause) {
+		var status struct {
+			Table struct {
+				End    int64 `json:"commitLogMaxOffset,string"`
+				Behind int64 `json:"dispatchBehindBytes,string"`
+			}
+		}
+		response, err := c.call(ctx, briefTimeout, addr, frame.Command{Code: askStatus})
+		if err != nil || json.Unmarshal(response.Body, &status) != nil {
+			return
+		}
+		goal = min(goal, status.Table.End)
+		if status.Table.End-status.Table.Behind >= goal {
+			return
+		}
+	}
 }
 
 // Commit tells the cluster that the group has finished all before an offset.

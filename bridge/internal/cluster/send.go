@@ -48,6 +48,7 @@ func (c *Client) send(ctx context.Context, q Queue, r mq.RawRecord, maxRetries i
 		group, flags = r.Property(record.PropProducer), flags|record.FlagPrepared
 	}
 	response, err := c.call(ctx, longTimeout, q.Addr, frame.Command{Code: askSend, Body: r.Body, Fields: map[string]string{
+		"group":         group, // A 4.x broker's access control goes by this for a retry topic.
 		"producerGroup": group, "topic": q.Topic, "queueId": strconv.Itoa(q.ID), "bname": q.Broker,
 		"defaultTopic": record.TemplateTopic, "defaultTopicQueueNums": strconv.Itoa(queues),
 		"sysFlag": strconv.Itoa(int(flags)), "flag": strconv.Itoa(int(r.Flag)), "properties": r.Properties,
@@ -80,18 +81,21 @@ func (c *Client) Create(ctx context.Context, topic string) error {
 	}
 	template = slices.DeleteFunc(template, func(q Queue) bool { return q.ID != 0 })
 	var refusal *Refusal
+	creating := len(template)
 	for _, q := range template {
 		_, err := c.Send(ctx, Queue{topic, q.Broker, math.MaxInt32, q.Addr}, mq.RawRecord{Body: []byte{0}})
 		if err != nil && !errors.As(err, &refusal) {
 			return fmt.Errorf("creating topic %q: %s", topic, err.Error()) // It must not pass for the error of a real send.
+		} else if err != nil && (refusal.Code == codeNoTopic || refusal.Code == codeNoPermission) {
+			creating--
 		}
 	}
 	for deadline := time.Now().Add(briefTimeout); ; outage.Pause(ctx, outage.MinPause) {
 		queues, err := c.Route(ctx, topic)
 		brokers := len(slices.DeleteFunc(queues, func(q Queue) bool { return q.ID != 0 }))
-		late := ctx.Err() != nil || time.Now().After(deadline)
+		late := creating == 0 || ctx.Err() != nil || time.Now().After(deadline)
 		switch {
-		case brokers >= len(template), late && err == nil:
+		case err == nil && (late || brokers >= creating):
 			return nil
 		case late && refusal != nil:
 			return fmt.Errorf("%w, and %s", err, refusal.Error())

@@ -79,10 +79,13 @@ func (m *Member) placeIn(ctx context.Context, q cluster.Queue, start int64) erro
 // startIn returns the offset of the member's Start in a queue.
 func (m *Member) startIn(ctx context.Context, q cluster.Queue) (int64, error) {
 	start := m.opts.Start
+	if !start.Latest && (!start.Timed || start.Time.Unix() <= 0) {
+		return 0, nil
+	} else if q.ID == 0 {
+		m.client.AwaitIndexed(ctx, q.Addr) // Otherwise what was sent just before would come after the start.
+	}
 	if start.Latest {
 		return m.client.End(ctx, q)
-	} else if !start.Timed || start.Time.Unix() <= 0 {
-		return 0, nil
 	}
 	// A 4.x broker gives any of the records nearest to a time, so this begins before it and reads on.
 	from := start.Time.UnixMilli()

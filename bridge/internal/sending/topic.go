@@ -25,9 +25,10 @@ const (
 
 // topic is the line of one topic's sends.
 type topic struct {
-	sender *Sender
-	name   string
-	outage outage.Tracker
+	sender     *Sender
+	name       string
+	outage     outage.Tracker
+	lostTraces outage.Throttle
 
 	// Sender.mu guards these.
 	waiting []*send
@@ -182,6 +183,8 @@ func (t *topic) settle(sends []*send, err error) {
 	isAway := errors.As(err, new(away))
 	if isAway || err == nil {
 		t.outage.Note(err)
+	} else if len(sends) > 0 && sends[0].request.Drafts[0].Trace && t.lostTraces.Allow() { // Nobody else hears of it.
+		t.outage.Log.Warn("bridge: trace records are lost", "error", err)
 	}
 	s, limit := t.sender, patience
 	if s.closed.Load() {
