@@ -90,6 +90,22 @@ func TestReceivingHonoursFiltersAndOrder(t *testing.T) {
 	})
 }
 
+func TestAKeysLimitsHoldFromOneRequestToTheNext(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t)
+		r.post("topics/t/messages", `{"messages": [{"body": "1", "orderKey": "a"}, {"body": "2", "orderKey": "a"}, {"body": "3", "orderKey": "b"}]}`)
+		const options = `, "max": 9, "keyConcurrency": 1, "keyRate": 0.1`
+		first := r.receive(options)
+		assert.Equal(t, []string{"1", "3"}, column(first, "body"))
+		for _, item := range first {
+			r.answer(item, `"action": "ack"`)
+		}
+		assert.Empty(t, r.receive(options))
+		time.Sleep(10 * time.Second)
+		assert.Equal(t, []string{"2"}, column(r.receive(options), "body"))
+	})
+}
+
 func TestAnotherFilterIsRefusedUnlessTheClientInsists(t *testing.T) {
 	r := newRig(t)
 	require.Empty(t, r.receive(`, "tags": ["email", "sms"]`))

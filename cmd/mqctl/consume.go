@@ -55,6 +55,8 @@ A pipe takes more than its reader may read, so use --limit rather than "| head".
 	flags.StringArrayVarP((*[]string)(&c.request.Tags), "tag", "t", nil, "only messages with this tag; may be repeated")
 	flags.StringVar(&c.request.Where, "where", "", "only messages whose properties match this SQL92 condition")
 	flags.BoolVar(&c.request.Ordered, "ordered", false, "do not pass a message of the same order key that awaits a retry")
+	flags.IntVar(&c.request.KeyConcurrency, "key-concurrency", 0, "let order keys take turns, each with at most this many messages in flight")
+	flags.Float64Var(&c.request.KeyRate, "key-rate", 0, "let order keys take turns, each with at most this many messages a second")
 	flags.BoolVar(&c.request.ChangeFilter, "change-filter", false, "insist on a filter other than the group's own")
 	durationFlag(cmd, &c.wait, "wait", "", "wait this long for each further message, such as a delayed one")
 	parsedFlag(cmd, &c.request.From, timetext.ParsePosition, "from", "position", "earliest", "where a new group starts: "+timetext.PositionHelp)

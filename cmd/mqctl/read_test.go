@@ -88,6 +88,8 @@ func TestConsumeFiltersAndKeepsOrder(t *testing.T) {
 			{"body":"c","orderKey":"2","tag":"x","properties":{"n":"3"}}`).succeed(t, "send", path, "t", "--json")
 		assert.Equal(t, "a\nc\n", succeed(t, "consume", path, "t", "-g", "tags", "--raw", "--tag", "x"))
 		assert.Equal(t, "b\nc\n", succeed(t, "consume", path, "t", "-g", "sql", "--raw", "--where", "n > 1"))
+		assert.Equal(t, "a\nc\nb\n", succeed(t, "consume", path, "t", "-g", "fair", "--raw", "--key-concurrency", "1"))
+		assert.Equal(t, "a\nc\n", succeed(t, "consume", path, "t", "-g", "slow", "--raw", "--key-rate", "0.001"))
 
 		withBroker(t, path, func(b *mq.Broker) {
 			c, err := b.NewConsumer(mq.ConsumerOptions{Group: "ordered", Topic: "t", Ordered: true})

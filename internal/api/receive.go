@@ -18,16 +18,18 @@ const MaxWait = 5 * time.Minute
 // Receiving is a request for messages. Those of its fields that mq.ConsumerOptions has mean the same.
 type Receiving struct {
 	OneGroup
-	Topic       string                     `json:"topic"`
-	Max         int                        `json:"max,omitempty"`
-	Wait        timetext.Duration          `json:"wait,omitempty"`
-	AckTimeout  timetext.Duration          `json:"ackTimeout,omitempty"`
-	From        timetext.Position          `json:"from,omitzero"`
-	Tags        bounded[string]            `json:"tags,omitempty"`
-	Where       string                     `json:"where,omitempty"`
-	Ordered     bool                       `json:"ordered,omitempty"`
-	MaxAttempts int                        `json:"maxAttempts,omitempty"`
-	Backoff     bounded[timetext.Duration] `json:"backoff,omitempty"`
+	Topic          string                     `json:"topic"`
+	Max            int                        `json:"max,omitempty"`
+	Wait           timetext.Duration          `json:"wait,omitempty"`
+	AckTimeout     timetext.Duration          `json:"ackTimeout,omitempty"`
+	From           timetext.Position          `json:"from,omitzero"`
+	Tags           bounded[string]            `json:"tags,omitempty"`
+	Where          string                     `json:"where,omitempty"`
+	Ordered        bool                       `json:"ordered,omitempty"`
+	KeyConcurrency int                        `json:"keyConcurrency,omitempty"`
+	KeyRate        float64                    `json:"keyRate,omitempty"`
+	MaxAttempts    int                        `json:"maxAttempts,omitempty"`
+	Backoff        bounded[timetext.Duration] `json:"backoff,omitempty"`
 	// ChangeFilter insists on a filter other than the one that the group has.
 	ChangeFilter bool `json:"changeFilter,omitempty"`
 }
@@ -43,6 +45,7 @@ func (in Receiving) lease() time.Duration { return cmp.Or(time.Duration(in.AckTi
 func (in Receiving) options() mq.ConsumerOptions {
 	opts := mq.ConsumerOptions{
 		Group: in.Group, Topic: in.Topic, Tags: in.Tags, Where: in.Where, Start: in.From.Or(mq.Earliest), Ordered: in.Ordered,
+		KeyConcurrency: in.KeyConcurrency, KeyRate: in.KeyRate,
 		AckTimeout: in.lease(), MaxAttempts: in.MaxAttempts, MaxInFlightBytes: pageBytes, KeepFilter: !in.ChangeFilter,
 	}
 	for _, d := range in.Backoff {
