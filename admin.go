@@ -230,8 +230,20 @@ func (b *Broker) ScheduledAfter(ctx context.Context, topic string, due time.Time
 	}
 }
 
+// Abort ends a message for every group that has not finished it, whether it is scheduled, ready, behind a key,
+// retrying, running, redriven or an open half. It makes no dead letter, and takes the message out of its topic, so
+// that no later group or Seek gets it. A UniqueKey names the newest message with that key.
+// Abort gives ErrNotFound if every group has ended the message, and it works on a full store.
+//
+// A running handler's context is cancelled with the cause [ErrAborted]. Its answer then changes nothing, and an Update with its
+// AckTx fails. The next message with its OrderKey or UniqueKey waits until it has returned, or until its lease has ended.
+// A reader of [Log] that has the message already is not told.
+func (b *Broker) Abort(ctx context.Context, topic, idOrUniqueKey string) error {
+	return b.engine.Abort(ctx, topic, idOrUniqueKey)
+}
+
 // Cancel deletes a scheduled message, and its UniqueKey can be used again. It gives ErrNotFound if
-// there is none, as when it has entered its topic already. If Cancel returns nil, the message is never delivered.
+// there is none, as when it has entered its topic already, where [Broker.Abort] can end it. If Cancel returns nil, the message is never delivered.
 //
 // If several scheduled messages share an ID, the ID names only the latest. Name the others by their [Record.OffsetID].
 func (b *Broker) Cancel(ctx context.Context, topic, idOrUniqueKey string) error {

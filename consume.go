@@ -28,6 +28,7 @@ type Handler func(ctx context.Context, d *Delivery) error
 //
 //   - ErrClosed: the consumer or the broker is closed, or the deadline of Shutdown is near.
 //   - ErrStale: Abandon or Seek has taken the message away.
+//   - ErrAborted, which is an ErrStale: Abort has ended the message.
 func (c *Consumer) Consume(ctx context.Context, h Handler) error {
 	if h == nil {
 		return errs.New(ErrInvalid, "the Handler is nil")

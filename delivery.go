@@ -37,7 +37,10 @@ type leaseWatcher Delivery
 func (w *leaseWatcher) LeaseEnded(end delivery.End) {
 	w.hooked.leaseEnded(end)
 	switch {
-	case w.call == nil || !end.Withdrawn || end.Status == delivery.EndDropped:
+	case w.call == nil || !end.Withdrawn:
+	case end.Aborted:
+		w.call.interrupt(ErrAborted)
+	case end.Status == delivery.EndDropped:
 	case end.Status == delivery.EndGivenUp:
 		w.call.interrupt(errAbandoned)
 	case w.c.life.Err() != nil:
@@ -68,8 +71,8 @@ var errNoConsumer = errs.New(ErrInvalid, "the Delivery did not come from a Consu
 // Ack finishes the message for this group. It does not wait for the disk: the
 // ack is stored by the next commit, which starts within 100 ms. See [Broker.Flush].
 //
-// If DropOldest or MaxAge has taken the message meanwhile, any answer succeeds
-// and changes nothing.
+// If DropOldest, MaxAge or Abort has taken the message meanwhile, Ack, Nack and Release
+// succeed, and only end the lease.
 func (d *Delivery) Ack() error {
 	if d.c == nil {
 		return errNoConsumer
@@ -163,7 +166,8 @@ func (d *Delivery) release(cause error) error {
 	return nil
 }
 
-// Extend makes the lease last at least this long from now.
+// Extend makes the lease last at least this long from now. It gives ErrAborted if the
+// message has been aborted, which is how a caller of Receive learns of that.
 func (d *Delivery) Extend(by time.Duration) error {
 	if by <= 0 {
 		return errs.New(ErrInvalid, "the extension is %v; it must be positive", by)

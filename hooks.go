@@ -141,6 +141,8 @@ const (
 	// OutcomeDropped says that the message was taken from the group before the answer,
 	// as by DropOldest or MaxAge. The error wraps ErrStale.
 	OutcomeDropped Outcome = "dropped"
+	// OutcomeAborted says that [Broker.Abort] has ended the message before the answer. The error is ErrAborted.
+	OutcomeAborted Outcome = "aborted"
 )
 
 var (
@@ -219,6 +221,8 @@ func (h *hookedDelivery) leaseEnded(end delivery.End) {
 	}
 	outcome, err := OutcomeFailed, errors.New(end.Cause)
 	switch {
+	case end.Aborted:
+		outcome, err = OutcomeAborted, ErrAborted
 	case end.Status == delivery.EndDropped:
 		outcome, err = OutcomeDropped, errDropped
 	case end.Released:

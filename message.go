@@ -47,10 +47,14 @@ type Message struct {
 	// group is running that message or has ended it, a repeat is stored. No group runs
 	// two messages of one key at once.
 	UniqueKey string
+	// Replace, with a UniqueKey, ends the message that waits under the key and stores this one, in one commit.
+	// With a Delay, that is debounce. The new message has its own time, attempts and place at the end of
+	// the topic. A group that is running the old one goes on with it, and gets the new one afterwards.
+	Replace bool
 }
 
 // Record is a stored message (RocketMQ's MessageExt), body inflated. Its
-// DedupKey, Delay, DeliverAt and Queue are zero, so that sending its Message on
+// DedupKey, Delay, DeliverAt, Queue and Replace are zero, so that sending its Message on
 // is safe. It keeps its ExpireAt and its UniqueKey.
 type Record struct {
 	Message

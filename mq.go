@@ -38,6 +38,8 @@ var (
 	ErrNotFound = errs.NotFound
 	// ErrStale reports a Delivery that has been answered or whose lease has ended.
 	ErrStale = errs.Stale
+	// ErrAborted is the ErrStale of a Delivery whose message [Broker.Abort] has ended.
+	ErrAborted = errs.Aborted
 	// ErrFailed reports a commit of unknown outcome, or a file that has been
 	// deleted. The Broker refuses writes until it is reopened.
 	ErrFailed = errs.Failed

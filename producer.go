@@ -92,13 +92,14 @@ type SendResult struct {
 	ID                           string
 	QueueID                      int32
 	QueueOffset, CommitLogOffset int64
-	Duplicate                    bool // Nothing was stored, because of its DedupKey or UniqueKey. The other fields are the first send's.
+	Duplicate                    bool   // Nothing was stored, because of its DedupKey or UniqueKey. The other fields are the first send's.
+	Replaced                     string // The ID of the message that Replace has ended, or empty if none was waiting.
 }
 
 func resultOf(d *engine.Draft) SendResult { return resultWithID(d.Result, d.ID()) }
 
 func resultWithID(r engine.Result, id string) SendResult {
-	return SendResult{ID: id, QueueID: r.QueueID, QueueOffset: r.QueueOffset, CommitLogOffset: r.LogOffset, Duplicate: r.Duplicate}
+	return SendResult{ID: id, QueueID: r.QueueID, QueueOffset: r.QueueOffset, CommitLogOffset: r.LogOffset, Duplicate: r.Duplicate, Replaced: r.Replaced}
 }
 
 // resultOf builds the id from the log offset, so that a waiting callback need not keep its draft.
@@ -409,7 +410,7 @@ func (p *Producer) add(ctx context.Context, s *sending, m *Message, mode sendMod
 	}
 	d.NewID, d.Half, d.Held = true, mode.half, mode.half
 	d.SetDedupKey(m.DedupKey)
-	d.Unique = m.UniqueKey != ""
+	d.Unique, d.Replace = m.UniqueKey != "", m.Replace
 	if m.Delay > 0 {
 		d.Due = p.conn.appender.DueAfter(m.Delay)
 	} else if !m.DeliverAt.IsZero() {

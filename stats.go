@@ -200,6 +200,10 @@ type EndStats struct {
 	// Skipped counts those that lay before the group's Start or before the position of a Seek,
 	// and the redriven letters that went with a deleted retry topic.
 	Skipped int64 `json:"skipped"`
+	// Aborted counts those that Broker.Abort ended, scheduled ones included.
+	Aborted int64 `json:"aborted"`
+	// Replaced counts those whose place a message with Replace took, scheduled ones included.
+	Replaced int64 `json:"replaced"`
 	// Damaged counts those whose records could not be read.
 	Damaged int64 `json:"damaged"`
 }

@@ -93,6 +93,8 @@ func (m *Message) validate(bodyLimit int) error {
 		return errs.New(ErrInvalid, "Delay is %v; it must not be negative", m.Delay)
 	case m.Delay != 0 && !m.DeliverAt.IsZero():
 		return errs.New(ErrInvalid, "Delay and DeliverAt are both set")
+	case m.Replace && m.UniqueKey == "":
+		return errs.New(ErrInvalid, "Replace needs a UniqueKey")
 	case m.Queue != nil && *m.Queue < 0:
 		return errs.New(ErrInvalid, "Queue is %d; it must not be negative", *m.Queue)
 	}

@@ -43,7 +43,7 @@ type DialOptions struct {
 //
 // These give [errors.ErrUnsupported]:
 //
-//   - Message: DedupKey and UniqueKey.
+//   - Message: DedupKey, UniqueKey and Replace.
 //   - ProducerOptions: CheckInterval and MaxChecks, which are the brokers' settings.
 //   - ConsumerOptions: KeepFilter, KeyConcurrency, KeyRate, and a Start after a record or in the future.
 //   - SendEvery, and all that takes an mq.Tx.
@@ -51,7 +51,7 @@ type Cluster struct{ conn mq.Conn }
 
 // lacks lists the fields that a cluster cannot honour.
 var lacks = []string{
-	"Message.DedupKey", "Message.UniqueKey",
+	"Message.DedupKey", "Message.UniqueKey", "Message.Replace",
 	"ProducerOptions.CheckInterval", "ProducerOptions.MaxChecks",
 	"ConsumerOptions.KeepFilter", "ConsumerOptions.KeyConcurrency", "ConsumerOptions.KeyRate",
 }

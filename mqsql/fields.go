@@ -38,6 +38,9 @@ func encodeFields(m mq.Message) string {
 	if m.Queue != nil {
 		fields.Set("queue", fmt.Sprint(*m.Queue))
 	}
+	if m.Replace {
+		fields.Set("replace", "true")
+	}
 	return fields.Encode()
 }
 
@@ -70,6 +73,8 @@ func decodeFields(encoded string, m *mq.Message) (failure error) {
 			m.Keys = append(m.Keys, value)
 		case name == "flag":
 			m.Flag, err = parseInt32(value)
+		case name == "replace":
+			m.Replace, err = strconv.ParseBool(value)
 		case name == "queue":
 			m.Queue = new(int32)
 			*m.Queue, err = parseInt32(value)

@@ -94,6 +94,9 @@ func (r *appending) Done(err error) error {
 
 func (e *Engine) appendAll(tx *topics.Tx, drafts []Draft, oneQueue bool) {
 	tx.AppendAll(drafts, oneQueue)
+	if allReplaced(drafts) {
+		tx.UpTo(space.Moving)
+	}
 	for i := range drafts {
 		if d := &drafts[i]; d.Half && !d.Result.Duplicate {
 			e.halves.NoteAppended(tx.Batch, d)

@@ -133,6 +133,8 @@ func (u *update) apply(b *commit.Batch) error {
 		return err
 	} else if err := u.savings.Check(); err != nil {
 		return err
+	} else if err := u.claims.Check(); err != nil {
+		return err
 	} else if err := u.changes.Apply(tx); err != nil {
 		return err
 	}

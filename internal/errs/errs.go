@@ -28,6 +28,9 @@ var ReadOnly = New(Invalid, "the broker is read-only")
 // OtherFilter refuses a consumer that must not change its group's filter.
 var OtherFilter = New(Invalid, "another filter")
 
+// Aborted tells the holder of a lease that its message has been aborted.
+var Aborted = New(Stale, "its message was aborted")
+
 // New returns an error that wraps kind and gives the cause.
 func New(kind error, format string, args ...any) error {
 	return fmt.Errorf("%w: %w", kind, fmt.Errorf(format, args...))

@@ -7,6 +7,7 @@ import (
 	"github.com/mq/mq/internal/engine/group"
 	"github.com/mq/mq/internal/engine/space"
 	"github.com/mq/mq/internal/engine/store"
+	"github.com/mq/mq/internal/errs"
 	"github.com/mq/mq/internal/record"
 )
 
@@ -23,7 +24,7 @@ type Claims []claim
 func (cs *Claims) Add(l *Lease) error {
 	l.member.groups.mu.Lock()
 	defer l.member.groups.mu.Unlock()
-	if err := l.answerableLocked(); err != nil {
+	if err := l.wantedLocked(); err != nil {
 		return err
 	}
 	*cs = append(*cs, claim{l.lease.Claim(), l.sub})
@@ -39,6 +40,16 @@ func (cs Claims) each(fn func(claim)) {
 			fn(c)
 		}
 	})
+}
+
+// Check returns errs.Aborted if one of the messages has been aborted since it was added. It is for the writer.
+func (cs Claims) Check() (err error) {
+	cs.each(func(c claim) {
+		if c.Aborted() || c.sub.groups.staged[c.Offset].ends(c.sub) {
+			err = errs.Aborted
+		}
+	})
+	return err
 }
 
 // Settle has a batch store the messages as finished.
@@ -73,15 +84,21 @@ func (cs Claims) Settle(b *commit.Batch) {
 // End finishes the messages if their commit was stored, and otherwise puts them back.
 func (cs Claims) End(stored bool) {
 	cs.each(func(c claim) {
-		g := c.sub.groups
-		defer c.sub.changedLocked()
-		if !stored {
-			c.Abort(g.clock.Now().Steady())
-			c.sub.watchLeasesLocked(false)
-		} else if err := c.Finish(); err != nil {
-			g.queue.Log(slog.LevelError, "a key cannot move on", slog.String("group", c.sub.group), slog.Any("error", err))
+		if stored {
+			c.finishLocked()
+			return
 		}
+		c.Abort(c.sub.groups.clock.Now().Steady())
+		c.sub.watchLeasesLocked(false)
+		c.sub.changedLocked()
 	})
+}
+
+func (c claim) finishLocked() {
+	if err := c.Finish(); err != nil {
+		c.sub.groups.queue.Log(slog.LevelError, "a key cannot move on", slog.String("group", c.sub.group), slog.Any("error", err))
+	}
+	c.sub.changedLocked()
 }
 
 // progressOf returns how many groups a message has, and how many of them are done with it

@@ -94,6 +94,7 @@ type subject struct {
 	hasNotes     bool          // any notes that it has had are still stored
 	expiry       int64         // the wall time at which it may have expired, or clock.Never
 	wasDelivered bool          // it is known to have passed the group's filter
+	wasSpared    bool          // its abort or replacement has not ended it for the group
 }
 
 // subjectAt takes the record from the caller, if that has a copy.
@@ -127,8 +128,14 @@ func (in *inquiry) answer(v *topics.View, source int, m subject) ending {
 	} else if ahead {
 		s, passed = store.Stretch{Round: in.round}, false
 	}
-	if n, ok := in.note(v.Snapshot); ok && n.Round >= s.Number {
+	notes := in.notes(v.Snapshot)
+	if n, ok := notes.Of(in.ledgerID); ok && n.Round >= s.Number {
 		return ending{true, n.Reason, n.Round}
+	}
+	forAll, hasEndedForAll := notes.Of(store.Everyone)
+	m.wasSpared = notes.Spares(in.ledgerID, s.Number)
+	if hasEndedForAll && !m.wasSpared && !record.IsDeadTopic(v.Name) {
+		return ending{true, forAll.Reason, s.Number}
 	}
 	return ending{true, in.reasonWithoutNote(v, m, s, passed), s.Number}
 }
@@ -136,9 +143,11 @@ func (in *inquiry) answer(v *topics.View, source int, m subject) ending {
 // reasonWithoutNote is for a message that has ended, and lies in a stretch if it has been passed.
 func (in *inquiry) reasonWithoutNote(v *topics.View, m subject, s store.Stretch, passed bool) group.Reason {
 	removedAt := int64(clock.Never)
-	if v.Removed(in.offset) {
+	switch {
+	case m.wasSpared:
+	case v.Removed(in.offset):
 		removedAt = v.RemovedAt(v.ID, in.offset)
-	} else if in.offset < v.Swept && v.HasRemovals() { // The sweeper forgets removals.
+	case in.offset < v.Swept && v.HasRemovals(): // The sweeper forgets removals.
 		removedAt = m.expiry
 		if record.IsDeadTopic(v.Name) || !m.hasNotes {
 			removedAt = 0
@@ -182,12 +191,12 @@ func (in *inquiry) stretch(snapshot *store.Snapshot, source int) (store.Stretch,
 	return s, true
 }
 
-func (in *inquiry) note(snapshot *store.Snapshot) (store.Note, bool) {
+func (in *inquiry) notes(snapshot *store.Snapshot) store.Notes {
 	notes := store.NotesAt(snapshot, in.offset)
 	for _, n := range in.unsaved.notes {
 		if n.offset == in.offset {
 			notes.Add(n.Note)
 		}
 	}
-	return notes.Of(in.ledgerID)
+	return notes
 }

@@ -133,11 +133,14 @@ func (e *expiries) refetchLocked(t *topics.Topic) {
 func (e *expiries) PassRemoved(b *commit.Batch, t *topics.Topic) (more bool) {
 	g, tx := e.groups, e.groups.log.In(b)
 	v := tx.View(t)
+	limit := g.firstWithdrawing(t) // Cursors move at once, and that withdrawal may yet fail.
 	floor, more := v.AfterRemoved(v.Floor)
+	floor = min(floor, limit)
 	for _, r := range g.readers[t] {
 		var cursor int64
 		g.locked(func() { cursor = r.Cursors[r.source] })
 		end, unfinished := v.AfterRemoved(max(cursor, floor))
+		end = min(end, limit)
 		if end > max(cursor, v.Floor) || floor > v.Floor {
 			r.passRemoved(end)
 		}

@@ -51,6 +51,7 @@ type Groups struct {
 	expiries
 	purge
 	repeats
+	withdrawals
 	statuses
 
 	mu sync.Mutex
@@ -98,6 +99,7 @@ func Restore(q *commit.Queue, log *topics.Log, snapshot *store.Snapshot) *Groups
 	g.drops, g.repeats = drops{groups: g, unsaved: map[*topics.Topic]drop{}, lately: map[string]health.Episode{}}, repeats{g, map[int64]bool{}}
 	g.expiries, g.purge = expiries{groups: g}, purge{groups: g}
 	g.statuses = statuses{g}
+	g.withdrawals = withdrawals{groups: g}
 	byID := map[int64]*subscription{}
 	for row := range snapshot.Subscriptions() {
 		t := log.ByID(row.TopicID)
@@ -115,6 +117,7 @@ func Restore(q *commit.Queue, log *topics.Log, snapshot *store.Snapshot) *Groups
 			s.heir.inheriting = true
 		}
 	}
+	g.restoreWithdrawals(snapshot)
 	log.SetGroups(g)
 	return g
 }

@@ -68,12 +68,13 @@ func (l *Lease) recheckLocked() bool {
 	if !l.lease.Held() || l.endIfExpiredLocked() {
 		return false
 	}
-	if l.sub.paused {
+	if l.sub.paused || l.lease.Aborted() {
 		l.lease.Refund()
 		_ = l.lease.Release() // It fails only if the lease has ended already.
 		l.sub.changedLocked()
+		return false
 	}
-	return !l.sub.paused
+	return true
 }
 
 // endIfExpiredLocked finishes a message whose time has passed before it was handed out.
@@ -99,12 +100,23 @@ func (l *Lease) answerableLocked() error {
 	return nil
 }
 
+// wantedLocked is answerableLocked for a call that is of no use once the message has been aborted.
+func (l *Lease) wantedLocked() error {
+	err := l.answerableLocked()
+	if err == nil && l.lease.Aborted() {
+		return errs.Aborted
+	}
+	return err
+}
+
 // Ack finishes the message.
 func (l *Lease) Ack() error {
 	l.member.groups.mu.Lock()
 	defer l.member.groups.mu.Unlock()
 	if err := l.answerableLocked(); err != nil {
 		return err
+	} else if l.member.groups.deferAckLocked(l) {
+		return nil
 	}
 	err := l.lease.Ack()
 	l.sub.wakeIfAwaitedLocked()
@@ -162,7 +174,7 @@ func (l *Lease) Release() error {
 func (l *Lease) Extend(by time.Duration) error {
 	l.member.groups.mu.Lock()
 	defer l.member.groups.mu.Unlock()
-	if err := l.answerableLocked(); err != nil {
+	if err := l.wantedLocked(); err != nil {
 		return err
 	}
 	return l.lease.Extend(l.member.groups.clock.Now().After(by))

@@ -1,6 +1,7 @@
 package delivery
 
 import (
+	"cmp"
 	"context"
 	"slices"
 
@@ -9,6 +10,7 @@ import (
 	"github.com/mq/mq/internal/engine/group"
 	"github.com/mq/mq/internal/engine/store"
 	"github.com/mq/mq/internal/engine/topics"
+	"github.com/mq/mq/internal/record"
 )
 
 // retirement is the state of a subscription of which only rows are left.
@@ -89,14 +91,15 @@ func (p *purge) step(b *commit.Batch, s *subscription, limit int) int {
 func (s *subscription) handOverLocked(snapshot *store.Snapshot, row group.Row) {
 	last := s.lastHeir()
 	defer last.saveLocked()
-	switch {
+	switch t := s.topic(); {
+	case row.Reason == group.Aborted: // It has ended already.
 	case row.Offset < s.handover.From[row.Source]:
 		last.ledger.endedIn(s.heir.ledger.Number, row.Offset, row.Source, group.Skipped)
 	case row.Offset < s.handover.To[row.Source]:
 		store.Check(s.heir.state.Admit(row.Offset, row.Source, row.Keys(), 0))
 		s.heir.saveLocked()
-	case s.topic() != nil && s.topic().State().HasExpiries() && s.topic().State().IsRemoved(snapshot, row.Offset): // It expired in flight.
-		last.ledger.endedIn(s.heir.ledger.Number, row.Offset, row.Source, group.Expired)
+	case t != nil && !record.IsDeadTopic(t.Name()) && t.State().IsRemoved(snapshot, row.Offset): // It expired or was replaced in flight.
+		last.ledger.endedIn(s.heir.ledger.Number, row.Offset, row.Source, cmp.Or(topics.EndForAll(snapshot, row.Offset), group.Expired))
 	}
 }
 

@@ -3,6 +3,7 @@ package delivery
 import (
 	"bytes"
 	"hash/fnv"
+	"maps"
 	"slices"
 
 	"github.com/mq/mq/internal/engine/group"
@@ -53,8 +54,9 @@ type fetchedPage struct {
 type readAhead struct {
 	current, following fetchedPage
 	hasFollowing       bool
-	lastBlock          store.Block // The last fetch ended in this block of the topic's index.
-	advised            int64       // The disk has been asked for the log up to here.
+	lastBlock          store.Block    // The last fetch ended in this block of the topic's index.
+	advised            int64          // The disk has been asked for the log up to here.
+	withdrawn          map[int64]bool // These have left their source since they were fetched, and have ended already.
 	fetching           bool
 	epoch              int // It changes when a fetch under way is no longer wanted.
 }
@@ -78,7 +80,9 @@ func (s *subscription) admitLocked() (record.Record, error) {
 		attempts = int(min(max(next.record.ReconsumeTimes(), 0), 1<<30))
 	}
 	offset := next.record.LogOffset()
-	if s.groups.clock.HasPassed(s.sources[page.source].State().ExpiryOf(next.record)) {
+	if len(a.withdrawn) > 0 && a.withdrawn[offset] {
+		delete(a.withdrawn, offset)
+	} else if s.groups.clock.HasPassed(s.sources[page.source].State().ExpiryOf(next.record)) {
 		s.groups.expireAheadLocked(reader{s, page.source}, offset)
 	} else if err := s.state.Admit(offset, page.source, next.keys, attempts); err != nil {
 		return nil, err
@@ -189,6 +193,7 @@ func (s *subscription) newFetchLocked(source int, from int64) (*fetch, error) {
 	if s.isBroadcast() {
 		s.topic().NotePulled(v.End)
 	}
+	maps.DeleteFunc(s.ahead.withdrawn, func(offset int64, _ bool) bool { return offset < s.Cursors[source] || offset >= from })
 	s.ahead.fetching = true
 	return f, nil
 }

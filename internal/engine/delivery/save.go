@@ -66,6 +66,7 @@ func (g *Groups) Save(b *commit.Batch) (moved topics.Set) {
 	}
 	saveNotes(b, notes)
 	g.stageDrops(tx)
+	g.saveWithdrawals(b)
 	return moved
 }
 
@@ -130,6 +131,7 @@ func (g *Groups) Publish(b *commit.Batch, err error, room func() space.Answers) 
 	g.change.publishLocked(stored)
 	g.watches.publishLocked(tx.Departed(), g.change != nil)
 	g.change = nil
+	g.publishWithdrawalsLocked(stored)
 	if stored {
 		clear(g.drops.unsaved)
 	} else if errors.Is(err, errs.Full) {

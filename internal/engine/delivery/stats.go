@@ -24,13 +24,13 @@ type GroupStats struct {
 }
 
 // EndStats is the twin of mq.EndStats.
-type EndStats struct{ Acked, Dead, Abandoned, Discarded, Expired, Dropped, Filtered, Skipped, Damaged int64 }
+type EndStats struct{ Acked, Dead, Abandoned, Discarded, Expired, Dropped, Filtered, Skipped, Aborted, Replaced, Damaged int64 }
 
 func (l *ledger) stats() EndStats {
 	n := &l.Counts
 	return EndStats{
 		n[group.Acked], n[group.Dead], n[group.Abandoned], n[group.Discarded], n[group.Expired],
-		n[group.Dropped], n[group.Filtered], n[group.Skipped], n[group.Damaged],
+		n[group.Dropped], n[group.Filtered], n[group.Skipped], n[group.Aborted], n[group.Replaced], n[group.Damaged],
 	}
 }
 

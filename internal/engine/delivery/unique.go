@@ -12,8 +12,8 @@ import (
 // repeats tells whether a message still stands for later sends with its unique key.
 type repeats struct {
 	groups *Groups
-	// repeated has the log offsets of the messages that stand for a repeat in the commit under way. Such a message
-	// is not handed out before that commit ends, since it must see the commit's keys. The mutex guards it.
+	// repeated has the log offsets of the messages that the commit under way withdraws, or that stand for a repeat in it. Such a
+	// message is not handed out before that commit ends, since it must see the outcome and the commit's keys. The mutex guards it.
 	repeated map[int64]bool
 }
 

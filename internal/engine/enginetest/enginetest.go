@@ -22,6 +22,7 @@ import (
 	"github.com/mq/mq/internal/engine/store"
 	"github.com/mq/mq/internal/engine/topics"
 	"github.com/mq/mq/internal/errs"
+	"github.com/mq/mq/internal/record"
 	"github.com/mq/mq/internal/testhook"
 )
 
@@ -229,4 +230,8 @@ type noGroups struct{}
 
 func (noGroups) Await(_ *commit.Batch, _ *topics.Topic, _ store.Named, inTopic bool) bool {
 	return inTopic
+}
+
+func (noGroups) Withdraw(_ *topics.Topic, m store.Withdrawal, _ record.Record, _ *store.Notes) bool {
+	return m.Waited || m.InTopic
 }

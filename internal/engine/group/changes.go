@@ -22,11 +22,11 @@ func (s *State) Unsaved() int {
 func (s *State) UnsavedRows() []Row {
 	rows := make([]Row, 0, len(s.dirty)+len(s.saving))
 	for _, m := range s.dirty {
-		rows = append(rows, m.Row)
+		rows = append(rows, m.row())
 	}
 	for _, m := range s.saving {
 		if m.dirtyAt == None {
-			rows = append(rows, m.Row)
+			rows = append(rows, m.row())
 		}
 	}
 	slices.SortFunc(rows, func(a, b Row) int { return cmp.Compare(a.Offset, b.Offset) })
@@ -40,7 +40,7 @@ func (s *State) Changes() Changes {
 	rows := make([]Row, len(s.saving))
 	for i, m := range s.saving {
 		m.dirtyAt, m.stored, m.storedLease = None, true, m.Status == Leased
-		rows[i] = m.Row
+		rows[i] = m.row()
 		if m.settling {
 			rows[i].Status, rows[i].Reason = Settled, Acked
 		}

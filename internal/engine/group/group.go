@@ -53,7 +53,7 @@ type Row struct {
 	MaxBatch int    // MaxBatch, unless it is 0, is the largest batch that it may be part of.
 	Released bool   // Released says that a lease on it was given back, which left no attempt to show for it.
 	Cause    string // Cause is why its last attempt failed.
-	Reason   Reason // Reason, if it is GivenUp or Settled, is how it is ending.
+	Reason   Reason // Reason, if it is GivenUp, Settled or aborted, is how it is ending.
 }
 
 // Store reads back what Changes handed out, as of the last Saved or later.
@@ -162,7 +162,7 @@ func (s *State) Admit(offset int64, source int, keys Keys, attempts int) error {
 // message that a commit is finishing.
 func (s *State) End(offset int64, why Reason) (bool, error) {
 	m, err := s.find(offset)
-	if err != nil || m == nil || m.claimed {
+	if err != nil || m == nil || m.claimed || m.isAborted() {
 		return false, err
 	}
 	serial := m.serial
@@ -200,7 +200,9 @@ func (s *State) finish(m *slot, why Reason) error {
 		s.Activity.noteAck(m)
 	}
 	s.move(m, Done)
-	s.ledger.Ended(m.Offset, m.Source, why)
+	if !m.isAborted() {
+		s.ledger.Ended(m.Offset, m.Source, why)
+	}
 	if !m.stored {
 		s.untouch(m)
 		delete(s.slots, m.Offset)

@@ -75,6 +75,8 @@ type End struct {
 	Cause    string
 	// Withdrawn says that the message was taken from its holder, and that the attempt has not merely failed.
 	Withdrawn bool
+	// Aborted says that the message is Done because it was aborted. Its lease goes on until it is answered, to no effect, or lapses.
+	Aborted bool
 }
 
 // Watcher is told of an End, during the call that causes it.
@@ -299,6 +301,10 @@ func (l *Lease) Extend(until int64) error {
 
 // fail ends a lease. A message is given up only if it has failed alone, or its holder has named it.
 func (s *State) fail(m *slot, f Failure, now time.Time) {
+	if m.isAborted() {
+		s.finishAborted(m)
+		return
+	}
 	policy, watcher := m.holder, m.takeWatcher()
 	s.Activity.noteFailure(m, f, now)
 	m.Crashes, m.Alone = 0, false // The process has outlived this attempt.

@@ -2,9 +2,11 @@ package group
 
 import "time"
 
-// Look returns a message's row, in memory or stored. That is Done if it has none.
+// Look returns a message's row, in memory or stored. That is Done if it has none, or has been aborted.
 func (s *State) Look(offset int64) (Row, error) {
-	if m := s.slots[offset]; m != nil {
+	if m := s.slots[offset]; m != nil && m.isAborted() {
+		return Row{}, nil
+	} else if m != nil {
 		return m.Row, nil
 	} else if s.store == nil {
 		return Row{}, nil

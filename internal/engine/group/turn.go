@@ -127,6 +127,10 @@ func (s *State) NeedsCommit() bool {
 
 // giveBack ends a lease without spending its attempt or its turn.
 func (s *State) giveBack(m *slot) {
+	if m.isAborted() {
+		s.finishAborted(m)
+		return
+	}
 	m.Attempts--
 	m.Alone, m.Released = false, true
 	s.returningWaits = true

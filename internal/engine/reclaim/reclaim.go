@@ -120,6 +120,9 @@ func (p *Passer) Save(b *commit.Batch) {
 			p.pending.Add(change.Topic)
 		}
 	}
+	for t := range p.groups.Withdrawn {
+		p.pending.Add(t)
+	}
 	if len(p.pending) == 0 {
 		return
 	}

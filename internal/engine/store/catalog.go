@@ -101,6 +101,8 @@ type Topic struct {
 	Deleted bool
 	// Expiring says that the topic has had a message with an expiry.
 	Expiring bool
+	// Withdrawing says that it has had one aborted or replaced.
+	Withdrawing bool
 	// OnlyTraces says that all its records from Floor on are the broker's own trace records.
 	OnlyTraces bool
 	MaxAge     time.Duration
@@ -122,7 +124,7 @@ type Finish struct{ Offset, First, Last int64 }
 
 // PutTopic stores a topic.
 func (b *Batch) PutTopic(t Topic) {
-	f := ints(bit(t.Deleted)|bit(t.Expiring)<<1|bit(t.OnlyTraces)<<2|bit(t.LostGroup)<<3|bit(len(t.Departures) > 0)<<4, int64(t.MaxAge), t.Born, t.Floor, t.Dropped, t.Swept, t.Latest.From, t.Latest.Count)
+	f := ints(bit(t.Deleted)|bit(t.Expiring)<<1|bit(t.OnlyTraces)<<2|bit(t.LostGroup)<<3|bit(len(t.Departures) > 0)<<4|bit(t.Withdrawing)<<5, int64(t.MaxAge), t.Born, t.Floor, t.Dropped, t.Swept, t.Latest.From, t.Latest.Count)
 	f = f.list(t.Latest.Before).text(t.Name)
 	if len(t.Departures) > 0 {
 		f = f.departures(t.Departures)
@@ -136,7 +138,7 @@ func (b *Batch) PutTopic(t Topic) {
 func parseTopic(id int64, f fields) Topic {
 	flags := f.int()
 	t := Topic{ID: id, Deleted: flags&1 != 0, Expiring: flags&2 != 0, MaxAge: time.Duration(f.int()), Born: f.int(), Floor: f.int(), Dropped: f.int(), Swept: f.int()}
-	t.OnlyTraces, t.LostGroup = flags&4 != 0, flags&8 != 0
+	t.OnlyTraces, t.LostGroup, t.Withdrawing = flags&4 != 0, flags&8 != 0, flags&32 != 0
 	t.Latest, t.Name = Block{From: f.int(), Count: f.int(), Before: f.readList()}, f.readText()
 	if flags&16 != 0 {
 		t.Departures = f.readDepartures()

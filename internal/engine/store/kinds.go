@@ -11,6 +11,7 @@ const (
 	kindStretch      = 'S'
 	kindArrivals     = 'T'
 	kindSaved        = 'V'
+	kindWithdrawal   = 'W'
 	kindValue        = 'a'
 	kindDamaged      = 'b'
 	kindCounts       = 'c'
@@ -61,6 +62,7 @@ var kinds = [256]kind{
 	kindSubscription: {salvage: adoption.subscription},
 	kindRow:          {use: forUnfinished, salvage: adoption.ifWhole, awaits: rowAwaits},
 	kindTail:         {use: forUnfinished, salvage: adoption.ifWhole},
+	kindWithdrawal:   {salvage: adoption.ifWhole},
 	kindStretch:      {use: forHistory},
 	kindNotes:        {use: forHistory},
 	kindRemains:      {use: forHistory},

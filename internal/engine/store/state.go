@@ -31,7 +31,7 @@ var (
 func RowsOf(subscriptionID int64) Set { return Set{kindRow, subscriptionID} }
 
 // RemovedFrom is the messages that have left a topic out of turn: those that have
-// expired, and dead letters that have been discarded or redriven.
+// expired or been withdrawn, and dead letters that have been discarded or redriven.
 func RemovedFrom(topicID int64) Set { return Set{kindRemoved, topicID} }
 
 // PutRemoved adds a message to RemovedFrom, at a steady time.

@@ -1,6 +1,7 @@
 package timers
 
 import (
+	"fmt"
 	"time"
 
 	"github.com/mq/mq/internal/clock"
@@ -63,6 +64,9 @@ func (c *Change) find(tx *topics.Tx) (delay, error) {
 			return delay{}, errs.New(errs.Invalid, "the new time is not before the message's ExpireAt, %v", time.UnixMilli(expiry))
 		}
 		return delay{w, r.ID()}, nil
+	}
+	if found, ok := tx.Find(t, c.Name); ok && found.Kept && !found.Waits {
+		return delay{}, fmt.Errorf("%w: it has entered its topic, where only Abort can end it", c.notScheduled())
 	}
 	return delay{}, c.notScheduled()
 }

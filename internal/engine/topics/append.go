@@ -65,6 +65,10 @@ func (tx *Tx) appendDraft(t *Topic, d *Draft) {
 		d.Result = first
 		return
 	}
+	var replaced string
+	if d.Replace {
+		replaced = tx.replaceHolder(t, d)
+	}
 	if d.NewID {
 		record.PutOffset(d.Indexed.ID, tx.Head.End)
 	}
@@ -76,6 +80,7 @@ func (tx *Tx) appendDraft(t *Topic, d *Draft) {
 	default:
 		tx.appendReady(t, d)
 	}
+	d.Result.Replaced = replaced
 	if d.hasDedup() && !d.Half { // A half may yet be rolled back.
 		r := d.Result
 		tx.PutFirstSend(t.id, d.Dedup, store.FirstSend{At: tx.Head.Time, QueueID: r.QueueID, QueueOffset: r.QueueOffset, LogOffset: r.LogOffset, ID: d.ID()})

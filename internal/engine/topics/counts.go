@@ -16,10 +16,15 @@ import (
 
 // Remove takes a message that is kept out of its topic.
 func (tx *Tx) Remove(t *Topic, offset int64) {
+	tx.takeOut(t, offset)
+	tx.stage(t).removed = true
+}
+
+// takeOut is Remove without having cursors pass the message in this commit.
+func (tx *Tx) takeOut(t *Topic, offset int64) {
 	tx.PutRemoved(t.id, offset, tx.Head.Time)
-	s := tx.stage(t)
-	s.Tally.Extra--
-	s.removed, tx.departed = true, append(tx.departed, offset)
+	tx.stage(t).Tally.Extra--
+	tx.departed = append(tx.departed, offset)
 	tx.noteDeparture(t, offset)
 	tx.Recheck(offset)
 	for _, h := range tx.log.holders[t.name] {
@@ -43,7 +48,7 @@ func (tx *Tx) FollowCursor(t *Topic, subscriptionID, cursor int64) {
 
 // FollowRow follows the storing (+1) or the deleting (-1) of a subscription's row. t is nil if the row's topic has gone.
 func (tx *Tx) FollowRow(t *Topic, subscriptionID, offset int64, change int) {
-	if change < 0 && (t == nil || offset < tx.State(t).Floor) {
+	if change < 0 && (t == nil || !tx.IsIn(t, offset)) {
 		tx.Recheck(offset)
 	}
 	if t == nil {

@@ -28,6 +28,8 @@ type Draft struct {
 	Half, Held bool
 	// Unique makes it a duplicate while another message with Indexed.UniqueKey waits.
 	Unique bool
+	// Replace, with Unique, has it take the place of that message instead.
+	Replace bool
 	// Trace marks one of the broker's own trace records.
 	Trace bool
 
@@ -47,6 +49,8 @@ type Result struct {
 	Duplicate bool
 	// FirstID is the id of a duplicate, or one that a store in another process has chosen.
 	FirstID string
+	// Replaced is the id of the message whose place it has taken, or "".
+	Replaced string
 }
 
 // NewDraft returns a draft that takes over a record.

@@ -33,11 +33,14 @@ func (v *Views) Find(topic, name string, now int64) (Found, bool) {
 }
 
 // Find is Views.Find for the writer. It sees what the commit has done so far.
-func (tx *Tx) Find(t *Topic, name string) (Found, bool) {
+func (tx *Tx) Find(t *Topic, name string) (Found, bool) { return tx.finder(t).find(name) }
+
+func (tx *Tx) finder(t *Topic) finder {
 	tx.EndChunk()
 	views := &Views{Snapshot: tx.Snapshot, head: tx.head}
 	views.head.Head = tx.Head
-	return finder{views, Rule{tx.State(t), tx.log.holders[t.name]}, tx.Head.End, tx.Head.Time}.find(name)
+	return finder{views, Rule{tx.State(t), tx.log.holders[t.name]}, tx.Head.End, tx.Head.Time}
+
 }
 
 // finder searches one topic, in a log that ends at end.
@@ -59,17 +62,22 @@ func (f finder) find(name string) (Found, bool) {
 	if holder, ok := f.Named(f.topic.ID, store.UniqueName(name)); ok {
 		return f.at(holder.LogOffset)
 	}
-	offsets := f.KeyCandidates(keyEntryOf(f.topic.ID, []byte(name), 0), -1)
-	if holder, ok := f.Named(f.topic.ID, store.IDName(name)); ok {
-		offsets = append(offsets, holder.LogOffset)
-		slices.Sort(offsets)
-	}
-	for _, offset := range slices.Backward(offsets) {
+	for _, offset := range slices.Backward(f.candidates(name)) {
 		if found, ok := f.at(offset); ok && found.hasID(name) {
 			return found, true
 		}
 	}
 	return Found{}, false
+}
+
+// candidates returns, in log order, the offsets at which the indexes may have a message with an id.
+func (f finder) candidates(id string) []int64 {
+	offsets := f.KeyCandidates(keyEntryOf(f.topic.ID, []byte(id), 0), -1)
+	if holder, ok := f.Named(f.topic.ID, store.IDName(id)); ok {
+		offsets = append(offsets, holder.LogOffset)
+		slices.Sort(offsets)
+	}
+	return offsets
 }
 
 // firedFrom returns the copy of a delay that had no id, and so was known by its offset id.

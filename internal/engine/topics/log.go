@@ -42,6 +42,9 @@ func (h *head) unindexedBytes() int64 {
 type Groups interface {
 	// Await reports whether every run of a topic's message is yet to begin, so that it can stand for a repeat.
 	Await(b *commit.Batch, t *Topic, m store.Named, inTopic bool) bool
+	// Withdraw stages the end of a message for the groups that have not finished it. It has the message's notes
+	// spare the others, and reports false if there is nobody to end it for. r is nil if the record cannot be read.
+	Withdraw(t *Topic, m store.Withdrawal, r record.Record, notes *store.Notes) bool
 }
 
 // Log is the topics of one store.
@@ -288,10 +291,11 @@ func (v *Views) RuleFor(name string) Rule {
 	return Rule{}
 }
 
-// Keeps reports whether a record of any topic that was asked for is still wanted.
+// Keeps reports whether a record of any topic that was asked for is there to be read.
 func (v *Views) Keeps(r record.Record) bool {
 	topic := string(r.Topic())
-	return IsKept(v.Snapshot, topic, v.RuleFor(topic), r.LogOffset())
+	rule := v.RuleFor(topic)
+	return IsKept(v.Snapshot, topic, rule, r.LogOffset()) && !rule.IsWithdrawn(v.Snapshot, r.LogOffset())
 }
 
 // ViewAll returns all topics.

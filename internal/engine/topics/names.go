@@ -23,16 +23,21 @@ func (tx *Tx) repeated(t *Topic, d *Draft) (Result, bool) {
 	if d.hasDedup() {
 		first, ok := tx.FirstSend(t.id, d.Dedup)
 		if ok && tx.Head.Time-first.At < tx.log.dedupWindow {
-			return Result{first.QueueID, first.QueueOffset, first.LogOffset, true, first.ID}, true
+			return Result{QueueID: first.QueueID, QueueOffset: first.QueueOffset, LogOffset: first.LogOffset, Duplicate: true, FirstID: first.ID}, true
 		}
 	}
-	if d.Unique {
-		holder, ok := tx.Named(t.id, store.UniqueName(string(d.Indexed.UniqueKey)))
-		if ok && tx.Now.Wall.UnixMilli() < holder.ExpireAt && tx.stillWaits(t, holder) {
-			return Result{holder.QueueID, holder.QueueOffset, holder.LogOffset, true, holder.ID}, true
+	if d.Unique && !d.Replace {
+		if holder, ok := tx.holderOf(t, d); ok && tx.stillWaits(t, holder) {
+			return Result{QueueID: holder.QueueID, QueueOffset: holder.QueueOffset, LogOffset: holder.LogOffset, Duplicate: true, FirstID: holder.ID}, true
 		}
 	}
 	return Result{}, false
+}
+
+// holderOf returns the latest message with a draft's unique key, unless that has expired.
+func (tx *Tx) holderOf(t *Topic, d *Draft) (store.Named, bool) {
+	holder, ok := tx.Named(t.id, store.UniqueName(string(d.Indexed.UniqueKey)))
+	return holder, ok && tx.Now.Wall.UnixMilli() < holder.ExpireAt
 }
 
 // stillWaits is false for a damaged message, which will never run and so cannot stand for a repeat.

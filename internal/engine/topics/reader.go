@@ -197,7 +197,7 @@ func (l *lookup) messageAt(offset int64) (record.Record, bool) {
 	if r == nil { // That of a delay which has ended is simply gone.
 		return nil, v.Contains(store.Waits, offset) || v.Keeps(v.Snapshot, offset) && (offset < v.Floor || offset < v.End && v.First(offset) == offset)
 	} else if !record.IsWaitingTopic(string(r.Topic())) {
-		return r, v.Keeps(v.Snapshot, offset) && l.matches(r)
+		return r, l.all.Keeps(r) && string(r.Topic()) == v.Name && l.matches(r)
 	}
 	if w, waits := v.WaitAt(offset); !waits || w.IsHalf() || w.TopicID != v.ID || !l.matches(r) {
 		return nil, false

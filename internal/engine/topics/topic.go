@@ -86,12 +86,13 @@ type State struct {
 	Tally    store.TopicCounts
 	Deleted  bool
 
-	departures []store.Departure // see remember.go
-	lostGroup  bool              // one of its groups has been deleted
-	expiring   bool              // it has had a message with an expiry
-	onlyTraces bool              // all its records from Floor on are trace records
-	latest     store.Block       // the index entries since the last checkpoint, which are appended to but never overwritten
-	bytes      int64             // the size of all the records that the index has ever had
+	departures  []store.Departure // see remember.go
+	lostGroup   bool              // one of its groups has been deleted
+	expiring    bool              // it has had a message with an expiry
+	withdrawing bool              // it has had one aborted or replaced
+	onlyTraces  bool              // all its records from Floor on are trace records
+	latest      store.Block       // the index entries since the last checkpoint, which are appended to but never overwritten
+	bytes       int64             // the size of all the records that the index has ever had
 }
 
 func newTopic(row store.Topic, counts store.TopicCounts) *Topic {
@@ -101,14 +102,14 @@ func newTopic(row store.Topic, counts store.TopicCounts) *Topic {
 		ID: row.ID, Name: row.Name, Born: row.Born, Swept: row.Swept, Floor: row.Floor, End: row.Latest.From,
 		QueueEnds: slices.Clone(row.Latest.Before), MaxAge: row.MaxAge, Finishes: row.Finishes, Dropped: row.Dropped, Tally: counts,
 		departures: row.Departures, lostGroup: row.LostGroup,
-		Deleted: row.Deleted, expiring: row.Expiring, onlyTraces: row.OnlyTraces, latest: row.Latest, bytes: counts.IndexedBytes,
+		Deleted: row.Deleted, expiring: row.Expiring, withdrawing: row.Withdrawing, onlyTraces: row.OnlyTraces, latest: row.Latest, bytes: counts.IndexedBytes,
 	})
 	return t
 }
 
 func (s *State) row() store.Topic {
 	return store.Topic{
-		ID: s.ID, Name: s.Name, Deleted: s.Deleted, Expiring: s.expiring, OnlyTraces: s.onlyTraces, MaxAge: s.MaxAge,
+		ID: s.ID, Name: s.Name, Deleted: s.Deleted, Expiring: s.expiring, Withdrawing: s.withdrawing, OnlyTraces: s.onlyTraces, MaxAge: s.MaxAge,
 		Born: s.Born, Floor: s.Floor, Swept: s.Swept, Dropped: s.Dropped, Finishes: s.Finishes, Departures: s.departures, LostGroup: s.lostGroup,
 		Latest: store.Block{From: s.latest.From, Count: s.latest.Count, Before: store.Padded(s.latest.Before, len(s.QueueEnds))},
 	}
@@ -145,7 +146,7 @@ func (s *State) ExpectsGroup() bool { return !record.IsDeadTopic(s.Name) && !s.I
 func (s *State) HasLostGroup() bool { return s.lostGroup }
 
 // HasRemovals reports whether messages may have left the topic out of turn.
-func (s *State) HasRemovals() bool { return s.expiring || record.IsDeadTopic(s.Name) }
+func (s *State) HasRemovals() bool { return s.expiring || s.withdrawing || record.IsDeadTopic(s.Name) }
 
 // HasExpiries reports whether the topic has ever had a message with an expiry.
 func (s *State) HasExpiries() bool { return s.expiring }
@@ -158,7 +159,7 @@ func (s *State) ExpiryOf(r record.Record) int64 {
 	return r.Expiry()
 }
 
-// IsRemoved reports whether a record has expired, or is a dead letter that has been discarded or redriven.
+// IsRemoved reports whether a record has expired or been withdrawn, or is a dead letter that has been discarded or redriven.
 func (s *State) IsRemoved(snapshot *store.Snapshot, offset int64) bool {
 	return s.HasRemovals() && snapshot.Has(store.RemovedFrom(s.ID), offset)
 }
