@@ -6,7 +6,6 @@ require (
 	github.com/mq/mq v0.0.0
 	github.com/stretchr/testify v1.12.1
 	golang.org/x/sync v0.20.0
-	golang.org/x/time v0.15.0
 )
 
 require (

@@ -2,9 +2,9 @@
 //
 //	go run ./examples/jobs
 //
-// It shows typed JSON jobs, an urgent topic, a reminder that is moved, a nightly job and
-// a rate limit. Some jobs fail, hang or meet an outage, so that the page has something to
-// show. Meanwhile mqctl works on the file, as in "mqctl dlq list jobs.db workers".
+// It shows typed jobs, an urgent topic, a debounced reminder, a nightly job, a rate limit and
+// fair shares. Some jobs fail, hang or meet an outage, so that the page has something to show.
+// Meanwhile mqctl works on the file, as in "mqctl dlq list jobs.db workers".
 // SIGTERM or Ctrl-C lets the running jobs finish. The rest wait in the file.
 package main
 

@@ -39,19 +39,15 @@ func TestAFewMinutesAroundMidnight(t *testing.T) {
 
 		deliveries := mqtest.Deliveries(t, broker, "workers")
 		require.LessOrEqual(t, len(deliveries), 235*jobsPerSecond)
-		var reports []string
 		acked := map[string]int{}
 		for _, d := range deliveries {
 			require.NotContains(t, []mqtest.Outcome{mqtest.Pending, mqtest.Lapsed}, d.Outcome, "each running job has finished")
 			if d.Outcome == mqtest.Acked {
 				acked[d.Tag]++
 			}
-			if d.Tag == "report" {
-				reports = append(reports, string(d.Body))
-			}
 		}
 		require.Len(t, acked, 4, "each kind has been done")
-		require.Equal(t, []string{`{"day":"2000-01-01"}`}, reports)
+		require.Equal(t, []report{{Day: "2000-01-01"}}, mqtest.Jobs(t, broker, reportJob))
 
 		var causes string
 		for letter, err := range broker.DeadLetters(t.Context(), "workers") {
@@ -70,7 +66,7 @@ func TestAFewMinutesAroundMidnight(t *testing.T) {
 	})
 }
 
-func TestAReminderIsMovedAndThenCancelled(t *testing.T) {
+func TestAReminderIsReplacedAndThenAborted(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		broker := mqtest.New(t)
 		producer, err := broker.NewProducer(mq.ProducerOptions{})
@@ -83,7 +79,6 @@ func TestAReminderIsMovedAndThenCancelled(t *testing.T) {
 		require.NoError(t, s.addToCart(t.Context(), "ada"))
 		waiting := mqtest.Waiting(t, broker, "jobs")
 		require.Len(t, waiting, 1)
-		require.Equal(t, first.ID, waiting[0].ID)
 		require.Equal(t, time.Minute, waiting[0].DeliverAt.Sub(first.DeliverAt))
 
 		require.NoError(t, s.checkOut(t.Context(), "ada"))

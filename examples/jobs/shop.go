@@ -11,9 +11,21 @@ import (
 	"time"
 
 	"github.com/mq/mq"
+	"github.com/mq/mq/mqjob"
 )
 
-// These are the jobs.
+// These are the kinds of job. A thumbnail's result is the name of its file.
+var (
+	emailJob     = mqjob.Kind[email, none]{Name: "email", Topic: "jobs"}
+	thumbnailJob = mqjob.Kind[thumbnail, string]{Name: "thumbnail", Topic: "jobs"}
+	reminderJob  = mqjob.Kind[reminder, none]{Name: "reminder", Topic: "jobs"}
+	reportJob    = mqjob.Kind[report, none]{Name: "report", Topic: "jobs"}
+	orderJob     = mqjob.Kind[order, none]{Name: "order", Topic: "orders"}
+)
+
+type none = mqjob.None
+
+// These are their arguments.
 type (
 	email struct {
 		To       string `json:"to"`
@@ -33,12 +45,6 @@ type (
 		Cents    int    `json:"cents"`
 	}
 )
-
-func (email) kind() string     { return "email" }
-func (thumbnail) kind() string { return "thumbnail" }
-func (reminder) kind() string  { return "reminder" }
-func (report) kind() string    { return "report" }
-func (order) kind() string     { return "order" }
 
 // shop makes up customers, and pretends to do their jobs. It talks to nothing but the queue.
 type shop struct {
@@ -62,23 +68,21 @@ func (s shop) serveCustomers(ctx context.Context) error {
 	}
 }
 
-func (s shop) visit(ctx context.Context, n int, customer string) error {
-	var m mq.Message
+func (s shop) visit(ctx context.Context, n int, customer string) (err error) {
+	with := mq.Message{Keys: []string{customer}}
 	switch n % 10 {
 	case 0:
-		m = message("urgent", email{To: customer + "@example.com", Template: "password-reset"})
-		m.ExpireAt = time.Now().Add(time.Hour) // Its link is of no use after that.
+		with.ExpireAt = time.Now().Add(time.Hour) // Its link is of no use after that.
+		_, err = emailJob.On("urgent").Send(ctx, s.producer, email{To: customer + "@example.com", Template: "password-reset"}, with)
 	case 1:
-		return s.addToCart(ctx, customer)
+		err = s.addToCart(ctx, customer)
 	case 2, 3:
-		return s.checkOut(ctx, customer)
+		err = s.checkOut(ctx, customer)
 	case 4, 5, 6:
-		m = message("jobs", email{To: customer + "@example.com", Template: "newsletter"})
+		_, err = emailJob.Send(ctx, s.producer, email{To: customer + "@example.com", Template: "newsletter"}, with)
 	default:
-		m = message("jobs", thumbnail{Image: uploadName(n)})
+		_, err = thumbnailJob.Send(ctx, s.producer, thumbnail{Image: uploadName(n)}, with)
 	}
-	m.Keys = []string{customer}
-	_, err := s.producer.Send(ctx, m)
 	return err
 }
 
@@ -95,69 +99,63 @@ func uploadName(n int) string {
 // cartIdle is how long after a customer's last change of the cart the reminder comes.
 const cartIdle = 2 * time.Minute
 
-func cartKey(customer string) string { return "cart-" + customer }
-
-// addToCart moves the customer's reminder, or schedules one if there is none.
+// addToCart schedules the customer's reminder, in place of any that waits.
 func (s shop) addToCart(ctx context.Context, customer string) error {
-	due := time.Now().Add(cartIdle)
-	err := s.broker.Reschedule(ctx, "jobs", cartKey(customer), due)
-	if errors.Is(err, mq.ErrNotFound) {
-		m := message("jobs", reminder{Customer: customer})
-		m.UniqueKey, m.DeliverAt = cartKey(customer), due
-		_, err = s.producer.Send(ctx, m)
-	}
+	_, err := reminderJob.Send(ctx, s.producer, reminder{Customer: customer}, mq.Message{UniqueKey: customer, Replace: true, Delay: cartIdle})
 	return err
 }
 
-// checkOut cancels the customer's reminder, if there is one, and sends the order.
+var partners = []string{"acme", "globex", "initech"}
+
+// checkOut stops the customer's reminder, even one that has begun, and sends the order to a partner.
 func (s shop) checkOut(ctx context.Context, customer string) error {
-	err := s.broker.Cancel(ctx, "jobs", cartKey(customer))
+	err := s.broker.Abort(ctx, reminderJob.Topic, reminderJob.Key(customer))
 	if err != nil && !errors.Is(err, mq.ErrNotFound) {
 		return err
 	}
-	m := message("orders", order{Customer: customer, Cents: 100 + rand.IntN(9900)})
-	m.OrderKey, m.Keys = customer, []string{customer}
-	_, err = s.producer.Send(ctx, m)
+	with := mq.Message{OrderKey: partners[rand.IntN(len(partners))], Keys: []string{customer}}
+	_, err = orderJob.Send(ctx, s.producer, order{Customer: customer, Cents: 100 + rand.IntN(9900)}, with)
 	return err
 }
 
-func (s shop) sendEmail(ctx context.Context, e email) error {
+func (s shop) sendEmail(ctx context.Context, _ *mq.Delivery, e email) (none, error) {
 	switch rand.IntN(40) {
 	case 0:
-		return errors.New("smtp: connection reset by peer")
+		return none{}, errors.New("smtp: connection reset by peer")
 	case 1:
-		return mq.RetryAfter(20*time.Second, fmt.Errorf("smtp: 451 %s is greylisted", e.To))
+		return none{}, mq.RetryAfter(20*time.Second, fmt.Errorf("smtp: 451 %s is greylisted", e.To))
 	}
-	return sleep(ctx, 50*time.Millisecond)
+	return none{}, sleep(ctx, 50*time.Millisecond)
 }
 
-func (s shop) makeThumbnail(ctx context.Context, t thumbnail) error {
+func (s shop) makeThumbnail(ctx context.Context, _ *mq.Delivery, t thumbnail) (string, error) {
+	takes := 200 * time.Millisecond
 	switch {
 	case !strings.HasSuffix(t.Image, ".jpg"):
-		return mq.Permanent(fmt.Errorf("%s is not an image", t.Image))
+		return "", mq.Permanent(fmt.Errorf("%s is not an image", t.Image))
 	case strings.HasPrefix(t.Image, "panorama"):
-		return sleep(ctx, time.Minute) // The consumer's Timeout ends this.
+		takes = time.Minute // The consumer's Timeout ends this.
 	case rand.IntN(30) == 0:
-		return mq.Snooze(5 * time.Second) // The upload has not finished.
+		return "", mq.Snooze(5 * time.Second) // The upload has not finished.
 	}
-	return sleep(ctx, 200*time.Millisecond)
+	return "small-" + t.Image, sleep(ctx, takes)
 }
 
-func (s shop) remind(ctx context.Context, r reminder) error {
-	return s.sendEmail(ctx, email{To: r.Customer + "@example.com", Template: "your-cart"})
+func (s shop) remind(ctx context.Context, d *mq.Delivery, r reminder) (none, error) {
+	return s.sendEmail(ctx, d, email{To: r.Customer + "@example.com", Template: "your-cart"})
 }
 
-func (s shop) report(_ context.Context, r report) error {
+func (s shop) report(_ context.Context, _ *mq.Delivery, r report) (none, error) {
 	s.logger.Info("made the nightly report", "day", r.Day)
-	return nil
+	return none{}, nil
 }
 
-// tellPartner meets a partner that is down for the second of every four half minutes.
-func (s shop) tellPartner(ctx context.Context, _ order) error {
-	if time.Since(s.opened)/(30*time.Second)%4 == 1 {
-		return mq.Outage(errors.New("partner: 503 Service Unavailable"))
+// tellPartner finds one of the partners down for the second of every four half minutes.
+func (s shop) tellPartner(ctx context.Context, d *mq.Delivery, _ order) (none, error) {
+	if d.OrderKey == "acme" && time.Since(s.opened)/(30*time.Second)%4 == 1 {
+		return none{}, mq.Outage(errors.New("acme: 503 Service Unavailable"))
 	}
-	return sleep(ctx, 100*time.Millisecond)
+	return none{}, sleep(ctx, 100*time.Millisecond)
 }
 
 func sleep(ctx context.Context, d time.Duration) error {

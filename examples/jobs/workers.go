@@ -2,15 +2,13 @@ package main
 
 import (
 	"context"
-	"encoding/json"
-	"fmt"
 	"log/slog"
 	"time"
 
 	"golang.org/x/sync/errgroup"
-	"golang.org/x/time/rate"
 
 	"github.com/mq/mq"
+	"github.com/mq/mq/mqjob"
 )
 
 // work runs the shop and its workers. Once ctx ends, it returns when the running jobs have.
@@ -28,29 +26,35 @@ func work(ctx context.Context, broker *mq.Broker, logger *slog.Logger) error {
 		MaxAttempts: 4,
 		Backoff:     []time.Duration{2 * time.Second, 10 * time.Second, 30 * time.Second},
 		Jitter:      0.2,
-		Middleware:  []func(mq.Handler) mq.Handler{limit(rate.NewLimiter(jobsPerSecond, 1))},
+		Rate:        jobsPerSecond,
 		Hooks:       []mq.DeliveryHook{logDeadLetters(logger)},
 	})
 	if err != nil {
 		return err
 	}
-	webhooks, err := broker.NewConsumer(mq.ConsumerOptions{Group: "partner", Topic: "orders", Ordered: true, Concurrency: 4})
+	// Partners take turns, so one that is down holds up no other.
+	webhooks, err := broker.NewConsumer(mq.ConsumerOptions{Group: "partner", Topic: "orders", Concurrency: 4, KeyConcurrency: 2, KeyRate: 5})
 	if err != nil {
 		return err
 	}
 
 	s := shop{broker: broker, producer: producer, logger: logger, opened: time.Now()}
+	handler, err := mqjob.NewHandler(logger,
+		emailJob.Handle(s.sendEmail), thumbnailJob.Handle(s.makeThumbnail), reminderJob.Handle(s.remind),
+		reportJob.Handle(s.report), orderJob.Handle(s.tellPartner))
+	if err != nil {
+		return err
+	}
 	group, ctx := errgroup.WithContext(ctx)
-	group.Go(func() error {
-		return workers.Consume(ctx, byKind(handle(s.sendEmail), handle(s.makeThumbnail), handle(s.remind), handle(s.report)))
-	})
-	group.Go(func() error { return webhooks.Consume(ctx, byKind(handle(s.tellPartner))) })
+	group.Go(func() error { return workers.Consume(ctx, handler) })
+	group.Go(func() error { return webhooks.Consume(ctx, handler) })
 	group.Go(func() error {
 		return producer.SendEvery(ctx, mq.Periodic{
 			Name:     "nightly-report",
 			Schedule: mq.Daily(0, 0, time.UTC),
 			Message: func(tick time.Time) mq.Message {
-				return message("jobs", report{Day: tick.AddDate(0, 0, -1).Format(time.DateOnly)})
+				m, _ := reportJob.Message(report{Day: tick.AddDate(0, 0, -1).Format(time.DateOnly)}, mq.Message{}) // A string always encodes.
+				return m
 			},
 		})
 	})
@@ -60,58 +64,10 @@ func work(ctx context.Context, broker *mq.Broker, logger *slog.Logger) error {
 
 const jobsPerSecond = 20
 
-// limit is middleware that starts handlers no faster than a limiter allows.
-func limit(limiter *rate.Limiter) func(mq.Handler) mq.Handler {
-	return func(next mq.Handler) mq.Handler {
-		return func(ctx context.Context, d *mq.Delivery) error {
-			if err := limiter.Wait(ctx); err != nil {
-				return mq.Snooze(time.Second) // Its turn would come after the Timeout, which is not its fault.
-			}
-			return next(ctx, d)
-		}
-	}
-}
-
 func logDeadLetters(logger *slog.Logger) mq.DeliveryHook {
 	return mq.DeliveryHook{After: func(_ context.Context, d *mq.Delivery, outcome mq.Outcome, err error) {
 		if outcome == mq.OutcomeDeadLettered {
 			logger.Warn("gave up on a job", "kind", d.Tag, "id", d.ID, "attempts", d.Attempt, "error", err)
 		}
 	}}
-}
-
-// job is a struct that travels as JSON, with its kind as the message's tag.
-type job interface{ kind() string }
-
-func message(topic string, j job) mq.Message {
-	body, _ := json.Marshal(j) // Structs of strings and numbers always encode.
-	return mq.Message{Topic: topic, Tag: j.kind(), Body: body}
-}
-
-// route is the handler for one kind of job.
-type route struct {
-	kind    string
-	handler mq.Handler
-}
-
-func handle[J job](do func(context.Context, J) error) route {
-	var zero J
-	return route{zero.kind(), func(ctx context.Context, d *mq.Delivery) error {
-		var j J
-		if err := json.Unmarshal(d.Body, &j); err != nil {
-			return mq.Permanent(err)
-		}
-		return do(ctx, j)
-	}}
-}
-
-func byKind(routes ...route) mq.Handler {
-	return func(ctx context.Context, d *mq.Delivery) error {
-		for _, r := range routes {
-			if r.kind == d.Tag {
-				return r.handler(ctx, d)
-			}
-		}
-		return mq.Permanent(fmt.Errorf("no handler for jobs of the kind %q", d.Tag))
-	}
 }
