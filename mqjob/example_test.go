@@ -7,11 +7,14 @@ import (
 	"log"
 	"os"
 	"path/filepath"
+	"strconv"
 	"time"
 
 	"github.com/mq/mq"
 	"github.com/mq/mq/mqjob"
 )
+
+// docs/jobs.md quotes these examples, and TestTheManualQuotesTheExamples keeps it so.
 
 func Example() {
 	ctx, b, p, remove := openTemp()
@@ -33,6 +36,102 @@ func Example() {
 	small, err := resize.Wait(ctx, b, "workers", sent.ID)
 	fmt.Println(small, err)
 	// Output: small-cat.jpg <nil>
+}
+
+// An export shows its progress, goes on from there after a restart, and has a cancel button.
+func Example_export() {
+	ctx, b, p, remove := openTemp()
+	defer remove()
+	stuck := make(chan struct{})
+	writePage := func(ctx context.Context, page int) error {
+		if page == 3 {
+			close(stuck)
+			<-ctx.Done()
+		}
+		return ctx.Err()
+	}
+
+	export := mqjob.Kind[int, string]{Name: "export", Topic: "jobs"}
+	route := export.Handle(func(ctx context.Context, d *mq.Delivery, pages int) (string, error) {
+		done, _ := strconv.Atoi(string(d.Saved)) // A retry goes on from here.
+		for ; done < pages; done++ {
+			if err := writePage(ctx, done); err != nil { // Abort cancels ctx.
+				return "", err
+			} else if err := d.Save(ctx, []byte(strconv.Itoa(done+1))); err != nil {
+				return "", err
+			}
+		}
+		return "export.csv", nil
+	})
+	defer work(b, mq.ConsumerOptions{Group: "workers", Topic: "jobs"}, route)()
+	sent := must(export.Send(ctx, p, 10, mq.Message{}))
+	<-stuck
+
+	status, err := b.Status(ctx, "workers", "jobs", sent.ID) // the progress bar: status.Saved
+	check(err)
+	err = b.Abort(ctx, "jobs", sent.ID) // the cancel button
+	check(err)
+
+	fmt.Printf("%s, %s pages done\n", status.State, status.Saved)
+	_, err = export.Wait(ctx, b, "workers", sent.ID)
+	var end *mqjob.EndError
+	if errors.As(err, &end) {
+		fmt.Println(end.State)
+	}
+	// Output:
+	// in-flight, 3 pages done
+	// aborted
+}
+
+// A document is indexed once its edits have stopped.
+func Example_debounce() {
+	ctx, b, p, remove := openTemp()
+	defer remove()
+	type Edit struct{ Doc, Text string }
+	index := mqjob.Kind[Edit, string]{Name: "index", Topic: "jobs"}
+
+	for _, edit := range []Edit{{"doc-7", "H"}, {"doc-7", "Hel"}, {"doc-7", "Hello"}} {
+		_, err := index.Send(ctx, p, edit, mq.Message{UniqueKey: edit.Doc, Replace: true, Delay: 30 * time.Second})
+		check(err)
+	}
+
+	for waiting, err := range b.Scheduled(ctx, "jobs") {
+		check(err)
+		fmt.Println(must(index.Args(waiting.Message)))
+	}
+	// Output: {doc-7 Hello}
+}
+
+// Tenants take turns, so neither one's backlog nor its broken server holds up another.
+func Example_webhooks() {
+	ctx, b, p, remove := openTemp()
+	defer remove()
+	type Event struct{ Tenant, Text string }
+	post := func(_ context.Context, e Event) error {
+		if e.Tenant == "acme" {
+			return errors.New("503 Service Unavailable")
+		}
+		fmt.Println(e.Tenant, "got", e.Text)
+		return nil
+	}
+
+	webhook := mqjob.Kind[Event, mqjob.None]{Name: "webhook", Topic: "webhooks"}
+	opts := mq.ConsumerOptions{Group: "webhooks", Topic: "webhooks", Concurrency: 32, KeyConcurrency: 2, KeyRate: 10}
+	route := webhook.Handle(func(ctx context.Context, d *mq.Delivery, e Event) (mqjob.None, error) {
+		if err := post(ctx, e); err != nil {
+			return mqjob.None{}, mq.Outage(err) // Only this tenant waits, and no attempt is spent.
+		}
+		return mqjob.None{}, nil
+	})
+	var last string
+	for _, e := range []Event{{"acme", "order 1"}, {"acme", "order 2"}, {"acme", "order 3"}, {"zeta", "order 4"}} {
+		sent, err := webhook.Send(ctx, p, e, mq.Message{OrderKey: e.Tenant})
+		check(err)
+		last = sent.ID
+	}
+	defer work(b, opts, route)()
+	must(webhook.Wait(ctx, b, "webhooks", last))
+	// Output: zeta got order 4
 }
 
 // A job runs when a set of others has ended, even if one of them died.

@@ -17,6 +17,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/mq/mq"
+	"github.com/mq/mq/mqjob"
 	"github.com/mq/mq/mqsql"
 	"github.com/mq/mq/mqtest"
 )
@@ -81,6 +82,17 @@ func TestADelayCountsFromTheEnqueue(t *testing.T) {
 		assert.Equal(t, []string{"overdue"}, bodiesIn(t, b))
 		assert.Equal(t, 3*time.Hour, mqtest.Waiting(t, b, "t")[0].DeliverAt.Sub(start))
 	})
+}
+
+func TestRowsReplaceOneAnotherInOneBatch(t *testing.T) {
+	r, b := newRig(t, "sqlite3"), mqtest.New(t)
+	index := mqjob.Kind[int, mqjob.None]{Name: "index", Topic: "t"}
+	for edit := range 3 {
+		r.commit(must(index.Message(edit, mq.Message{UniqueKey: "doc", Replace: true, Delay: time.Hour})))
+	}
+	r.relay(b)
+	r.drain(0)
+	assert.Equal(t, []int{2}, mqtest.Jobs(t, b, index))
 }
 
 func TestEnqueueRefusesWhatNoStoreWouldTake(t *testing.T) {
