@@ -11,7 +11,6 @@ import (
 	"testing"
 	"time"
 
-
 	"github.com/mq/mq"
 	"github.com/mq/mq/mqhttp"
 	"github.com/stretchr/testify/assert"
