@@ -213,6 +213,7 @@ func TestPrometheusScrape(t *testing.T) {
 	assert.EqualValues(t, 1, value("messaging_process_duration_seconds", "mq_delivery_outcome", "dead_lettered"))
 	assert.EqualValues(t, 2, value("mq_group_backlog", group, "billing"))
 	assert.EqualValues(t, 1, value("mq_group_dead_letters", group, "billing"))
+	assert.EqualValues(t, 1, value("mq_concerns", "mq_concern_urgent", "false"))
 	assert.Less(t, value("mq_group_oldest_age_seconds", group, "billing"), 600.0)
 	assert.Zero(t, value("mq_topic_dropped_total", topic, "orders"))
 	assert.Zero(t, value("mq_store_failed", "", ""))

@@ -75,7 +75,7 @@ func listing(pattern string, list source) Route[Listing, Page] {
 	download(pattern+"/{ref}/body", func(s *Service, ctx context.Context, in messagePath, open func(string) io.Writer) error {
 		m, err := list.one(ctx, s.b, oneMessage{messagePath: in})
 		if err == nil {
-			_, err = io.WriteString(open(fmt.Sprintf("message-%d.bin", m.CommitLogOffset)), m.Content())
+			err = m.writeBody(open)
 		}
 		return err
 	})

@@ -33,6 +33,7 @@ type Message struct {
 	Due         Stamp  `json:"due,omitempty"`
 	DeliveredAt Stamp  `json:"deliveredAt,omitempty"`
 	SavedValue
+	Group string `json:"group,omitempty"`
 	*Located
 
 	Tag        string            `json:"tag,omitempty"`

@@ -34,7 +34,7 @@ type asListed struct {
 	BodyCompressed bool            `json:"bodyCompressed"`
 	Topic          json.RawMessage `json:"topic"`
 
-	ID, Attempt, Attempts, LastError, State, DeliveredAt          skipped
+	ID, Attempt, Attempts, LastError, State, DeliveredAt, Group   skipped
 	QueueID, QueueOffset, CommitLogOffset, ReconsumeTimes, System skipped
 	BornTime, StoreTime, BornHost, StoreHost                      skipped
 	File, Position, Size, SysFlag, PreparedTransactionOffset      skipped

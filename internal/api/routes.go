@@ -24,6 +24,7 @@ var wholeFile = []string{backupPattern, verifyPattern, compactPattern}
 var (
 	GetOverview = route(get, "overview", (*Service).overview)
 	GetStats    = route(get, "stats", (*Service).stats)
+	SearchByKey = route(get, "search", (*Service).search)
 	Backup      = download(backupPattern, (*Service).backup)
 	Verify      = route(get, verifyPattern, (*Service).verify)
 	Compact     = route(post, compactPattern, (*Service).compact)
@@ -38,6 +39,8 @@ var (
 	GroupsOfTopic = route(get, "topics/{name}/groups", (*Service).groupsOfTopic)
 	ListMessages  = listing("topics/{name}/messages", topicMessages)
 	Send          = route(post, sendPattern, (*Service).send)
+	FindMessage   = route(get, "topics/{topic}/message", (*Service).whereabouts)
+	MessageBody   = download("topics/{topic}/message/body", (*Service).soughtBody)
 	ListScheduled = listing("topics/{name}/scheduled", scheduledMessages)
 	Cancel        = route(post, "topics/{name}/cancel", (*Service).cancel)
 	Reschedule    = route(post, "topics/{name}/reschedule", (*Service).reschedule)

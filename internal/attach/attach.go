@@ -55,6 +55,8 @@ type Broker struct {
 	Closers                *Closers
 	// CountSeek returns how many finished messages a Seek would replay, and how many unfinished ones it would skip.
 	CountSeek func(group, topic string, to Position) (replayed, skipped int64, err error)
+	// DueAt returns when the message at a log offset is due, if it is scheduled.
+	DueAt func(logOffset int64) (time.Time, bool)
 	// RetryAt is RetryNow for those of a group's messages at some log offsets that await a retry. It returns how many did.
 	RetryAt func(ctx context.Context, group string, offsets iter.Seq[int64]) (int, error)
 }

@@ -55,7 +55,7 @@ func (s *shortage) addTo(f *health.Facts) {
 }
 
 // factsOf returns what a census knows of the store's health.
-func (e *Engine) factsOf(c *delivery.Census) health.Facts {
+func factsOf(e *Engine, c *delivery.Census) health.Facts {
 	f := health.Facts{Now: c.Now.Millis(), ReadOnly: e.opts.ReadOnly, Subscriptions: c.Facts, DeadLetters: map[string]int64{}}
 	f.Damaged, f.OpenHalves, f.Drops = c.Damaged, c.Head().OpenHalves, c.Drops
 	if e.opts.ReadOnly {
@@ -90,8 +90,8 @@ type Concern struct {
 	Since, Next time.Time
 }
 
-// concerns completes the facts of a census, and assesses them.
-func (e *Engine) concerns(f health.Facts) (all []Concern) {
+// concernsOf completes the facts of a census, and assesses them.
+func concernsOf(e *Engine, f health.Facts) (all []Concern) {
 	e.room.shortage.addTo(&f)
 	if err := e.Err(); errors.Is(err, errs.Failed) || errors.Is(err, errs.Corrupt) {
 		f.Failure = err.Error()

@@ -64,11 +64,11 @@ type TopicStats struct {
 func (e *Engine) Stats(onewayLost int64) (Stats, error) {
 	var stats Stats
 	var facts health.Facts
-	if err := e.groups.TakeCensus(func(c *delivery.Census) { stats, facts = e.countsOf(c), e.factsOf(c) }); err != nil {
+	if err := e.groups.TakeCensus(func(c *delivery.Census) { stats, facts = e.countsOf(c), factsOf(e, c) }); err != nil {
 		return Stats{}, err
 	}
 	facts.Room, facts.OnewayLost = health.Room(stats.Room), onewayLost
-	stats.FileBytes, stats.Concerns = e.store.FileSize(), e.concerns(facts)
+	stats.FileBytes, stats.Concerns = e.store.FileSize(), concernsOf(e, facts)
 	slices.SortFunc(stats.Topics, func(a, b TopicStats) int { return cmp.Compare(a.Name, b.Name) })
 	slices.SortFunc(stats.Groups, func(a, b delivery.GroupStats) int {
 		return cmp.Or(cmp.Compare(a.Group, b.Group), cmp.Compare(a.Topic, b.Topic))

@@ -152,6 +152,53 @@ func TestSlowJobsStopBeingAConcernOnceOneHasFinished(t *testing.T) {
 	})
 }
 
+func TestALongJobThatSavesIsHealthyUntilItStops(t *testing.T) {
+	inBubble(t, mq.Options{}, func(t *testing.T, r *rig) {
+		r.sendText("t", "long")
+		startConsume(t.Context(), r.worker(mq.ConsumerOptions{}), func(ctx context.Context, d *mq.Delivery) error {
+			for range 10 {
+				assert.NoError(t, d.Save(ctx, []byte("progress")))
+				time.Sleep(90 * time.Second)
+			}
+			return takes(time.Hour)(ctx, d)
+		})
+		r.staysHealthy(15 * time.Minute)
+		time.Sleep(2 * time.Minute)
+		r.concerns("stalled g")
+	})
+}
+
+func TestWaitingForARateIsHealthy(t *testing.T) {
+	for _, opts := range []mq.ConsumerOptions{{Rate: 0.01}, {KeyRate: 0.01}} {
+		inBubble(t, mq.Options{}, func(t *testing.T, r *rig) {
+			r.sendMany(20, func(_ int, m *mq.Message) { m.OrderKey = "one" })
+			startConsume(t.Context(), r.worker(opts), takes(0))
+			r.staysHealthy(10 * time.Minute)
+			require.Less(t, r.stats().Groups[0].Ended.Acked, int64(10))
+		})
+	}
+}
+
+func TestAnOutageOfOneKeyIsNamedAsSuch(t *testing.T) {
+	inBubble(t, mq.Options{}, func(t *testing.T, r *rig) {
+		r.sendMany(20, func(i int, m *mq.Message) { m.OrderKey = []string{"up", "down"}[i%2] })
+		began := time.Now()
+		startConsume(t.Context(), r.worker(mq.ConsumerOptions{KeyConcurrency: 1}), func(_ context.Context, d *mq.Delivery) error {
+			if d.OrderKey == "down" && time.Since(began) < 10*time.Minute {
+				return mq.Outage(errors.New("no route to host"))
+			}
+			return nil
+		})
+		for range 2 {
+			outage := r.concerns("key-outage g")[0]
+			assert.EqualValues(t, 1, outage.Count)
+			assert.Equal(t, "no route to host", outage.Error)
+			time.Sleep(6 * time.Minute)
+		}
+		r.concerns()
+	})
+}
+
 func TestABusyConsumerIsBehindAndNotStalledInItsOtherTopic(t *testing.T) {
 	inBubble(t, mq.Options{}, func(t *testing.T, r *rig) {
 		r.sendMany(100, nil)

@@ -33,10 +33,11 @@ func TestRetryAndAbandonPending(t *testing.T) {
 	p.seesExactly(column("Body"), "orders 1", "orders 3")
 
 	p.clickInRow("orders 1", "…")
-	p.sees(".notice", "bank is down")
-	p.allowFailedRequests() // A refresh may still ask for the message.
+	p.seesExactly(`td[data-label="Last error"]`, "bank is down")
 	p.click("Abandon")
 	p.confirm("Abandon 1 message?", "Abandon")
+	p.seesStates("Dead letter")
+	p.visit("#/groups/billing")
 	p.seesExactly(column("Body"), "orders 3")
 	p.seesFigure("Dead letters", "1")
 	assert.Equal(t, []string{"orders 1"}, a.deadBodies())

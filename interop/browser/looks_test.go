@@ -43,7 +43,8 @@ func (a *app) withShop() {
 	a.answer(mailer, 12, nil)
 	a.answer(billing, 4, mq.Permanent(errors.New("charge: card declined (insufficient_funds)")))
 	a.answer(billing, 3, errors.New(`Post "https://bank.example/v1/charges": context deadline exceeded`))
-	a.receive(billing)
+	require.NoError(a.t, a.receive(billing).Save(a.t.Context(), []byte(`{"step": "charged", "receipt": "ch_3PqL8w2eZvKYlo2C"}`)))
+	a.answer(a.join("webhooks", "orders"), 1, mq.Outage(errors.New("dial tcp 10.0.3.7:443: connect: connection refused")))
 	require.NoError(a.t, a.broker.Pause(a.t.Context(), "billing"))
 }
 
@@ -62,6 +63,8 @@ func TestEveryViewFits(t *testing.T) {
 		{"scheduled", "#/topics/orders/scheduled"},
 		{"subscribers", "#/topics/orders/groups"},
 		{"subscriptions", "#/groups/billing/topics"},
+		{"search", "#/search?key=A-1041"},
+		{"found", "#/topics/orders?key=A-1041"},
 		{"periodic", "#/periodic"},
 		{"filtered", "#/groups/billing/dead?error=declined"},
 		{"pending", "#/groups/billing"},
@@ -86,6 +89,8 @@ func TestEveryViewFits(t *testing.T) {
 	p.press(kb.Escape)
 	p.openFirst("#/groups/billing/dead")
 	p.checkLooks("json")
+	p.openFirst("#/groups/billing?state=in-flight")
+	p.checkLooks("saved")
 	p.openFirst("#/topics/scans")
 	p.checkLooks("binary")
 	p.visit("#/topics/orders/scheduled")

@@ -55,27 +55,36 @@ func TestMessageShowsEveryField(t *testing.T) {
 	p.seesExactly(column("Keys"), "A-1")
 }
 
-func TestBodies(t *testing.T) {
+func TestBodiesAreShownAsTheyAre(t *testing.T) {
 	a := newApp(t)
 	p := a.open("")
-	for topic, c := range map[string]struct{ body, shown string }{
-		"json": {
-			`{"2":12345678901234567890,"1":[1.0,{ },"a\",:{"],"1":null}`,
-			"{\n  \"2\": 12345678901234567890,\n  \"1\": [\n    1.0,\n    {},\n    \"a\\\",:{\"\n  ],\n  \"1\": null\n}",
-		},
-		"text":   {"{not json,\r\n\tat all: é}", "{not json,\r\n\tat all: é}"},
-		"hidden": {"a\x00b\u202ec", "a‹U+0000›b‹U+202E›c"},
-		"binary": {
-			"\x89PNG\r\n\x1a\n01234567\xff",
-			"00000000  89 50 4e 47 0d 0a 1a 0a 30 31 32 33 34 35 36 37  .PNG....01234567\n00000010  ff" + strings.Repeat(" ", 47) + ".",
-		},
+	const json = `{"2":12345678901234567890, "1":[1.0,{ },"a\",:{"],"1":null}`
+	for _, c := range []struct{ topic, body, shown, other, shownThen string }{
+		{"json", json, json, "Indented", "{\n  \"2\": 12345678901234567890,\n  \"1\": [\n    1.0,\n    {},\n    \"a\\\",:{\"\n  ],\n  \"1\": null\n}"},
+		{"text", "{not,\r\n\tJSON: é}", "{not,\r\n\tJSON: é}", "Hex", "00000000  7b 6e 6f 74 2c 0d 0a 09 4a 53 4f 4e 3a 20 c3 a9  {not,...JSON: ..\n00000010  7d" + strings.Repeat(" ", 47) + "}"},
+		{"hidden", "a\x00b\u202ec", "a‹U+0000›b‹U+202E›c", "Text", "a‹U+0000›b‹U+202E›c"},
+		{"binary", "\x89PNG", "00000000  89 50 4e 47" + strings.Repeat(" ", 38) + ".PNG", "Text", "\ufffdPNG"},
 	} {
-		a.send(mq.Message{Topic: topic, Body: []byte(c.body)})
-		p.openFirst("#/topics/" + topic)
-		assert.Equal(t, []string{c.shown}, p.texts("pre"), topic)
+		a.send(mq.Message{Topic: c.topic, Body: []byte(c.body)})
+		p.openFirst("#/topics/" + c.topic)
+		assert.Equal(t, []string{c.shown}, p.texts("pre"), c.topic)
+		p.click(c.other)
+		p.seesExactly("pre", c.shownThen)
 		_, body := p.download()
-		assert.Equal(t, c.body, body, topic)
+		assert.Equal(t, c.body, body, c.topic)
 	}
+}
+
+func TestZerosAreShownAsHex(t *testing.T) {
+	a := newApp(t)
+	a.send(mq.Message{Topic: "zeros", Body: make([]byte, 3<<20)})
+	p := a.open("#/topics/zeros")
+	p.sees(column("Body"), "00 00 00")
+	p.openFirst("#/topics/zeros")
+	p.sees("pre", "0000fff0  00 00")
+	p.click("Text")
+	p.sees(".message footer", "the first 4 KiB of 3 MiB")
+	p.seesExactly("pre", strings.Repeat("‹U+0000›", 4<<10))
 }
 
 func TestImportedRecordWithOddFields(t *testing.T) {
@@ -90,7 +99,7 @@ func TestImportedRecordWithOddFields(t *testing.T) {
 
 func TestLargeBodyIsCut(t *testing.T) {
 	a := newApp(t)
-	large := `{"text":"` + strings.Repeat("é", 1<<20) + `"}`
+	large := `{"level": "info"} then plain words ` + strings.Repeat("é ", 2<<20/3)
 	a.send(mq.Message{Topic: "large", Body: []byte(large)})
 	a.send(mq.Message{Topic: "deep", Body: []byte(strings.Repeat("[", 2000) + strings.Repeat("]", 2000))})
 	p := a.open("")
@@ -98,13 +107,15 @@ func TestLargeBodyIsCut(t *testing.T) {
 	p.openFirst("#/topics/large")
 	p.sees(".message footer", "the first 64 KiB of 2 MiB")
 	shown := p.texts("pre")[0]
-	assert.True(t, strings.HasPrefix(shown, "{\n  \"text\": \"éé"))
+	assert.True(t, strings.HasPrefix(large, shown))
 	assert.InDelta(t, 64<<10, len(shown), 10)
 	_, body := p.download()
 	assert.True(t, body == large, "the download is the whole body")
 
 	// Indenting every level would take 8 million spaces.
 	p.openFirst("#/topics/deep")
+	p.click("Indented")
+	p.sees("pre", "[\n")
 	assert.Less(t, len(p.texts("pre")[0]), 250_000)
 }
 

@@ -55,9 +55,16 @@ func TestBrowseFromATime(t *testing.T) {
 	p.seesExactly(column("Body"), "at", "after")
 	assert.Equal(t, strings.Replace(localTime(noon), "T", " ", 1)+" UTC+05:30", p.texts(column("Stored"))[0])
 
+	p.click("Previous")
+	p.seesExactly(column("Body"), "before")
+	p.click("Next")
+	p.seesExactly(column("Body"), "at", "after")
+
 	p.choose("From a time", localTime(noon.Add(time.Hour)))
 	p.click("Go to time")
 	p.sees(".empty", "No messages from then on")
+	p.click("Previous")
+	p.seesExactly(column("Body"), "before", "at", "after")
 }
 
 func TestFindByKeyOrID(t *testing.T) {

@@ -63,7 +63,10 @@ type progress struct{ at, usual int64 }
 type survey struct {
 	now     int64
 	members map[*Member]progress
+	shares  map[*group.Shares]bool // those whose outages a subscription has reported
 }
+
+func newSurvey(now int64) survey { return survey{now, map[*Member]progress{}, map[*group.Shares]bool{}} }
 
 func (v survey) progressOf(m *Member) progress {
 	p, ok := v.members[m]
@@ -92,6 +95,12 @@ func (v survey) factsOf(s *subscription) health.Subscription {
 		f.Limited = f.Limited || m.opts.Rate > 0 || m.opts.KeyRate > 0
 		if m.policy.InOutage() {
 			v.addHold(&f.Outage, m.policy.Outage())
+		}
+	}
+	if shares := s.state.Rounds().Shares(); s.state.Len() > 0 && !v.shares[shares] {
+		v.shares[shares] = true
+		for outage := range shares.Outages() {
+			v.addHold(&f.KeyOutage, outage)
 		}
 	}
 	return f

@@ -51,6 +51,7 @@ func (ss Savings) Put(b *commit.Batch) {
 		s, value, offset := saving.lease.sub, store.SavedValue{Bytes: saving.value}, saving.lease.lease.Offset
 		s.groups.locked(func() {
 			value.SubscriptionID, value.Round = s.id, s.ledger.Number
+			saving.lease.lease.NoteSaved(b.Now.Millis())
 			s.markUnsavedLocked() // The next attempt looks for the value only if the message has a row.
 		})
 		b.UpTo(space.Moving)

@@ -99,7 +99,7 @@ func (g *Groups) TakeCensus(fn func(*Census)) error {
 	var now clock.Instant
 	return g.read(func() ([]string, error) {
 		now, dropped = g.clock.Now(), g.latelyLocked()
-		v := survey{now.Millis(), map[*Member]progress{}}
+		v := newSurvey(now.Millis())
 		for _, subscriptions := range g.byName {
 			tallies = appendTalliesLocked(tallies, subscriptions, v)
 		}

@@ -61,6 +61,14 @@ func (a *Activity) noteFailure(m *slot, f Failure, now time.Time) {
 	}
 }
 
+// NoteSaved follows a save of progress. A job that saves is a long one, so it may be quiet for a minute at least.
+func (l *Lease) NoteSaved(now int64) {
+	if l.Held() {
+		l.state.Activity.NoteProgress(min(l.slot.heardAt(), now-time.Minute.Milliseconds()))
+		l.slot.savedAt = now
+	}
+}
+
 // heardAt returns when a leased message was taken, or last saved its progress.
 func (m *slot) heardAt() int64 { return max(m.leasedAt, m.savedAt) }
 

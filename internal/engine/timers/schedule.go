@@ -57,6 +57,18 @@ func List(ctx context.Context, log *topics.Log, now *clock.Clock, topic string, 
 	}
 }
 
+// DueAt returns the wall time at which the delay at a log offset ends, as List gives it, if there is such a delay.
+func DueAt(log *topics.Log, now *clock.Clock, offset int64) (due time.Time, found bool) {
+	_ = log.Read(func(s *store.Snapshot) { // The caller meets any error again as it reads the record.
+		w, waits := s.WaitAt(offset)
+		if w.Owner == store.SteadyDelays {
+			w.Due -= now.Now().Skew.Milliseconds()
+		}
+		due, found = time.UnixMilli(w.Due), waits && !w.IsHalf()
+	})
+	return due, found
+}
+
 // firstScheduled returns a page of a topic's delays from one on, with their wall times.
 func firstScheduled(v *topics.View, from dueDelay, skew int64) (found []dueDelay) {
 	for owner, toWall := range map[int64]int64{store.WallDelays: 0, store.SteadyDelays: -skew} {

@@ -36,11 +36,11 @@ export function selectionOf(group) {
   return selections.get(group);
 }
 
-// letterButtons act on one dead letter, and call `done` afterwards.
-export function letterButtons(group, { ref }, done) {
+// letterButtons act on one dead letter.
+export function letterButtons(group, { ref }) {
   return [
-    button("Redrive", () => act(() => apply(redrive, group, [{ refs: [ref] }], 1, done))),
-    button("Discard", () => askAbout(discard, group, [ref], null, done), "danger"),
+    button("Redrive", () => act(() => apply(redrive, group, [{ refs: [ref] }], 1))),
+    button("Discard", () => askAbout(discard, group, [ref]), "danger"),
   ];
 }
 
@@ -62,14 +62,14 @@ export function matchButtons(which, group, filter) {
   ];
 }
 
-function askAbout(action, group, refs, note, done) {
+function askAbout(action, group, refs, note) {
   const requests = Array.from({ length: Math.ceil(refs.length / refsPerRequest) }, (_, i) => ({ refs: refs.slice(i * refsPerRequest, (i + 1) * refsPerRequest) }));
   ask({
     title: `${action.verb} ${plural(refs.length, "dead letter")}?`,
     content: [note, h("p", {}, action.effect(group))],
     confirm: action.verb,
     danger: action.danger,
-    submit: () => apply(action, group, requests, refs.length, done),
+    submit: () => apply(action, group, requests, refs.length),
   });
 }
 
@@ -92,7 +92,7 @@ async function askAboutMatches(action, group, filter) {
 }
 
 // apply makes the requests that together should take `expected` letters.
-async function apply(action, group, requests, expected, done) {
+async function apply(action, group, requests, expected) {
   const report = (n) => `${action.past} ${plural(n, "dead letter")}`;
   const selected = selectionOf(group);
   let taken = 0;
@@ -114,7 +114,6 @@ async function apply(action, group, requests, expected, done) {
   if (isGone) {
     go(["groups"]);
   } else {
-    done?.();
   }
   return `${report(taken)}.${taken < expected ? ` ${count(expected - taken)} had already gone.` : ""}`;
 }

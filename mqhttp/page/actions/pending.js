@@ -7,17 +7,15 @@ import { act, ask } from "../parts/dialog.js";
 import { describe } from "../parts/filter.js";
 import { button } from "../parts/layout.js";
 
-// pendingButtons calls `done` after an action, which may end the message's present address.
-export function pendingButtons(group, message, done) {
+export function pendingButtons(group, message) {
   return [
-    message.state === "retrying" && button("Retry now", () => act(() => retry(group, message, done))),
-    button("Abandon", () => askToAbandon(group, message, done), "danger"),
+    message.state === "retrying" && button("Retry now", () => act(() => retry(group, message))),
+    button("Abandon", () => askToAbandon(group, message), "danger"),
   ];
 }
 
-async function retry(group, { ref }, done) {
+async function retry(group, { ref }) {
   await post(["groups", group, "retry"], { ref });
-  done?.();
   return "The message is ready for its next attempt.";
 }
 
@@ -46,7 +44,7 @@ async function askToRetryAll(group, filter) {
   });
 }
 
-function askToAbandon(group, { id, ref }, done) {
+function askToAbandon(group, { id, ref }) {
   ask({
     title: "Abandon 1 message?",
     content: h("p", {}, h("code", {}, id), ` gets no more attempts. It goes to the dead letters of ${group}, from where you can redrive it.`),
@@ -54,7 +52,6 @@ function askToAbandon(group, { id, ref }, done) {
     danger: true,
     async submit() {
       await post(["groups", group, "abandon"], { ref });
-      done?.();
       return "Abandoned 1 message.";
     },
   });

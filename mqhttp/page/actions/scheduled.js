@@ -7,18 +7,17 @@ import { ask } from "../parts/dialog.js";
 import { button } from "../parts/layout.js";
 import { timeField, timeOf } from "../parts/time.js";
 
-// scheduledButtons calls `done` after an action, which ends the message's present address.
+// scheduledButtons calls `done` after a cancellation.
 export function scheduledButtons(topic, message, done) {
   return [
-    button("Move", () => askToMove(topic, message, done)),
+    button("Move", () => askToMove(topic, message)),
     button("Cancel", () => askToCancel(topic, message, done), "danger"),
   ];
 }
 
-function askToMove(topic, { ref, due }, done) {
+function askToMove(topic, { ref, due }) {
   async function move(deliverAt, report) {
     await post(["topics", topic, "reschedule"], { ref, deliverAt });
-    done?.();
     return report;
   }
   ask({

@@ -1,17 +1,13 @@
-// A message's body as text to read: JSON indented, and other bytes as hex.
+// A message's body as text to read.
 
 // Deeper levels are not indented further, so that the output grows no faster than the input.
 const maxIndent = 24;
 
 // A token is a string, an empty pair of brackets, a punctuation mark or a bare
-// value. A string may lack its end, because a large body is cut.
-const jsonToken = /"(?:[^"\\]|\\.)*"?|\{\s*\}|\[\s*\]|[{}[\],:]|[^\s{}[\],:"]+/g;
+// value.
+const jsonToken = /"(?:[^"\\]|\\.)*"|\{\s*\}|\[\s*\]|[{}[\],:]|[^\s{}[\],:"]+/g;
 
-// isJSON tells whether text is JSON. Of a cut text, it can judge only the start.
-export function isJSON(text, isCut) {
-  if (isCut) {
-    return /^\s*(\[\s*)*(\{\s*"|\[\s*("|-?[\d.]+\s*,))/.test(text);
-  }
+export function isJSON(text) {
   try {
     JSON.parse(text);
     return true;
@@ -49,17 +45,31 @@ export function indentJSON(text) {
   });
 }
 
-// hex gives the bytes of a binary string, as from atob, as "89 50 4e".
-export function hex(binary) {
-  return Array.from(binary, (byte) => byte.charCodeAt(0).toString(16).padStart(2, "0")).join(" ");
+// bytesOf returns the bytes of a body, whichever field has them.
+export function bytesOf({ body = "", bodyBase64 }) {
+  return bodyBase64 ? Uint8Array.from(atob(bodyBase64), (byte) => byte.charCodeAt(0)) : new TextEncoder().encode(body);
 }
 
+export const textOf = (bytes) => new TextDecoder("utf-8", { ignoreBOM: true }).decode(bytes);
+
+// isBinary is true of what is not UTF-8, and of what has more than a few control characters, as a run of zeros does.
+export function isBinary({ body = "", bodyBase64 }) {
+  const controls = body.length - body.replace(/[^\P{Cc}\t\r\n]+/gu, "").length;
+  return Boolean(bodyBase64) || controls > Math.max(body.length / 16, 4);
+}
+
+// preview gives the start of a body in a line.
+export const preview = (message) => (isBinary(message) ? hex(bytesOf(message).subarray(0, 200)) : message.body);
+
+// hex gives bytes as "89 50 4e".
+const hex = (bytes) => Array.from(bytes, (byte) => byte.toString(16).padStart(2, "0")).join(" ");
+
 // hexDump gives lines of an offset, 16 bytes, and those of them that are printable.
-export function hexDump(binary) {
+export function hexDump(bytes) {
   const lines = [];
-  for (let offset = 0; offset < binary.length; offset += 16) {
-    const row = binary.slice(offset, offset + 16);
-    lines.push(`${offset.toString(16).padStart(8, "0")}  ${hex(row).padEnd(47)}  ${row.replace(/[^ -~]/g, ".")}`);
+  for (let offset = 0; offset < bytes.length; offset += 16) {
+    const row = bytes.subarray(offset, offset + 16);
+    lines.push(`${offset.toString(16).padStart(8, "0")}  ${hex(row).padEnd(47)}  ${String.fromCharCode(...row).replace(/[^ -~]/g, ".")}`);
   }
   return lines.join("\n");
 }

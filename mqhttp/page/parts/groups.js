@@ -70,14 +70,27 @@ export function endsCard({ ended, committed }) {
     h("dl.ends", {}, shown.map(([label, n]) => h("div", { key: label }, h("dt", {}, label), h("dd", {}, count(n))))));
 }
 
-const pendingStates = {
+// states has a tone and a label for each state of a message in a group.
+const states = {
+  scheduled: [null, "Scheduled"],
   "in-flight": ["good", "In flight"],
   ready: [null, "Ready"],
   retrying: ["warn", "Retrying"],
   "behind-key": [null, "Behind its key"],
+  acked: ["good", "Acked"],
+  dead: ["bad", "Dead letter"],
+  discarded: [null, "Discarded"],
+  cancelled: [null, "Cancelled"],
+  replaced: [null, "Replaced"],
+  aborted: [null, "Aborted"],
+  expired: ["warn", "Expired"],
+  dropped: ["bad", "Dropped"],
+  filtered: [null, "Filtered out"],
+  skipped: [null, "Skipped"],
+  ended: [null, "Ended"],
 };
 
-export const pendingState = ({ state }) => badge(...(pendingStates[state] ?? [null, state]));
+export const stateBadge = ({ state }) => badge(...(states[state] ?? [null, state]));
 
 // nextOrSince says when a message is next delivered, or how long it has been in flight.
 export function nextOrSince({ due, deliveredAt }, now) {

@@ -9,7 +9,7 @@ import { timeControls, timeOf } from "./time.js";
 export const pageSize = 50;
 
 // previewBytes is how much of each body a list asks for.
-const previewBytes = 200;
+export const previewBytes = 200;
 
 // messagesRequest is the address of the page of a list of messages that a route shows.
 export function messagesRequest(route, path, query) {
@@ -21,34 +21,39 @@ export function subscriptionsRequest({ path, query }) {
   return address(path, { after: query.after, limit: pageSize });
 }
 
-// The API's cursors go only forwards. This has the page before each that was reached that way.
+// Most lists go only forwards. This has the page before each that was reached that way.
 const previousPages = new Map();
 
 // listCard shows `rows` with links to the pages around them, or `none` if the list is empty.
+// A list that goes both ways has those links as its `pages`.
 export function listCard({ route, list, header, rows, total = list.count, none }) {
   const first = pageLink(route, null);
   const pastTheEnd = empty("Nothing more", "What was on this page has gone.", h("a.button", { href: first }, "Go to the first page"));
-  const blank = route.query.after ? pastTheEnd : none;
+  const blank = route.query.after || route.query.before ? pastTheEnd : none;
   return h("section.list.card", {},
     header,
     list.damaged?.map((line) => notice("bad", "A damaged record is left out.", line)),
     list.items.length > 0 ? rows : blank,
-    Boolean(list.next || route.query.after) && pager(route, list, total));
+    pager(list, total, list.pages ?? pagesOf(route, list)));
 }
 
-const pageLink = ({ path, query }, after) => link(path, { ...query, after });
+const pageLink = ({ path, query }, after) => link(path, { ...query, after, before: null });
 
-function pager(route, list, total) {
+function pagesOf(route, list) {
   const here = pageLink(route, route.query.after);
   const next = list.next && pageLink(route, list.next);
+  return { first: route.query.after && pageLink(route, null), previous: previousPages.get(here), next, onNext: () => next && previousPages.set(next, here) };
+}
+
+function pager(list, total, { first, previous, next, onNext }) {
   // The tabindex lets Next keep the focus when it has led to the last page.
-  const step = (label, href, onclick) => h("a.button", { href, onclick, tabindex: 0, role: !href && "link", "aria-disabled": !href && "true" }, label);
-  return h("footer", {},
+  const step = (label, href, onclick) => h("a.button", { href: href || null, onclick, tabindex: 0, role: !href && "link", "aria-disabled": !href && "true" }, label);
+  return Boolean(first || previous || next) && h("footer", {},
     h("span", {}, `${count(list.items.length)} shown`, total > 0 && ` of ${count(total)}`),
     h("nav.actions", { "aria-label": "Pages" },
-      step("First", route.query.after ? pageLink(route, null) : null),
-      step("Previous", previousPages.get(here)),
-      step("Next", next ?? null, () => next && previousPages.set(next, here))));
+      step("First", first),
+      step("Previous", previous),
+      step("Next", next, onNext)));
 }
 
 // segments links to the ways of ordering or narrowing a list, each a [name, query, current].
@@ -63,10 +68,10 @@ export function searchForm({ path, query }, { name, label, keep }) {
   return queryForm(h("input", input), "Find", (values) => go(path, { ...keep, [name]: values[name].trim() }));
 }
 
-// timeForm starts a list at a time, and goes forward from there.
+// timeForm starts a list at a time, and goes forward from there. It keeps a search.
 export function timeForm({ path, query }) {
   const controls = timeControls({ label: "From a time", initial: query.from });
-  return queryForm(controls, "Go to time", (values) => go(path, { order: "oldest", from: timeOf(values, query.from) }));
+  return queryForm(controls, "Go to time", (values) => go(path, { key: query.key, order: "oldest", from: timeOf(values, query.from) }));
 }
 
 function queryForm(controls, label, choose) {

@@ -34,7 +34,7 @@ export function deadView(route) {
         key: (m) => m.ref,
         columns: [
           canChange && { title: "Selected", kind: "pick", cell: (m) => checkbox(`Select ${m.id}`, [m.ref], selection) },
-          idColumn(route.path),
+          idColumn,
           { title: "Given up", cell: (m) => relativeTime(m.storeTime, now) },
           topicColumn,
           allKeysColumn,

@@ -10,6 +10,7 @@ import { groupsTable } from "../parts/groups.js";
 import { badge, card, empty, heading, tiles } from "../parts/layout.js";
 import { plot } from "../parts/plot.js";
 import { roomCard } from "../parts/room.js";
+import { findForm } from "./search.js";
 
 const rateSeries = [{ field: "in", label: "In" }, { field: "acked", label: "Acked" }, { field: "failed", label: "Failed" }];
 // RocketMQ's clients tell only how far they have got.
@@ -22,7 +23,7 @@ function render({ overview, traffic, now, canChange, redraw }) {
   const { totals, groups, concerns, moreConcerns } = overview;
   const rates = totals.committed > 0 ? [...rateSeries, committedSeries] : rateSeries;
   return [
-    heading({ title: overview.name, beside: health(overview) }),
+    heading({ title: overview.name, beside: health(overview), actions: totals.topics > 0 && findForm() }),
     // Every view says above itself that the store has failed.
     concernList(concerns.filter(({ kind }) => kind !== "failed"), now,
       moreConcerns > 0 && h("a", { href: link(["groups"]) }, `${plural(moreConcerns, "more concern")}: see the groups`)),

@@ -5,7 +5,7 @@ import { h } from "../lib/dom.js";
 import { plural } from "../lib/format.js";
 import { bodyColumn, buttonsColumn, errorColumn, idColumn, topicColumn } from "../parts/columns.js";
 import { allKeysColumn, errorList, errorsRequest, filterForm, filterOf, firstPage, isFiltered, noError, noMatch } from "../parts/filter.js";
-import { nextOrSince, pendingState } from "../parts/groups.js";
+import { nextOrSince, stateBadge } from "../parts/groups.js";
 import { empty } from "../parts/layout.js";
 import { messagesRequest, segments } from "../parts/list.js";
 import { table } from "../parts/table.js";
@@ -36,8 +36,8 @@ export function pendingView(route) {
         rows: list.items,
         key: (m) => m.ref,
         columns: [
-          idColumn(path),
-          { title: "State", kind: "status", cell: pendingState },
+          idColumn,
+          { title: "State", kind: "status", cell: stateBadge },
           topicColumn,
           allKeysColumn,
           attemptsColumn,

@@ -6,10 +6,11 @@ import { empty, heading } from "../parts/layout.js";
 import { deadView } from "./dead.js";
 import { subscriptionsView } from "./group.js";
 import { groupsView } from "./groups.js";
-import { messageView } from "./message.js";
+import { listedMessageView, messageView } from "./message.js";
 import { overviewView } from "./overview.js";
 import { pendingView } from "./pending.js";
 import { periodicView } from "./periodic.js";
+import { searchView } from "./search.js";
 import { messagesView, scheduledView, subscribersView } from "./topic.js";
 import { topicsView } from "./topics.js";
 
@@ -18,16 +19,18 @@ const routes = [
   [[], overviewView],
   [["topics"], topicsView],
   [["topics", "*"], messagesView],
-  [["topics", "*", "messages", "*"], messageView],
+  [["topics", "*", "message"], messageView],
+  [["topics", "*", "messages", "*"], listedMessageView],
   [["topics", "*", "scheduled"], scheduledView],
-  [["topics", "*", "scheduled", "*"], messageView],
+  [["topics", "*", "scheduled", "*"], listedMessageView],
   [["topics", "*", "groups"], subscribersView],
   [["groups"], groupsView],
   [["groups", "*"], pendingView],
-  [["groups", "*", "pending", "*"], messageView],
+  [["groups", "*", "pending", "*"], listedMessageView],
   [["groups", "*", "dead"], deadView],
-  [["groups", "*", "dead", "*"], messageView],
+  [["groups", "*", "dead", "*"], listedMessageView],
   [["groups", "*", "topics"], subscriptionsView],
+  [["search"], searchView],
   [["periodic"], periodicView],
 ];
 

@@ -5,44 +5,40 @@ import { sendButton } from "../actions/send.js";
 import { address } from "../lib/address.js";
 import { h } from "../lib/dom.js";
 import { bytes, count, dateTime, duration } from "../lib/format.js";
-import { bodyColumn, buttonsColumn, idColumn, keysColumn, tagColumn, textColumn } from "../parts/columns.js";
+import { browsed, browseRequests } from "../parts/browse.js";
+import { bodyColumn, buttonsColumn, idColumn, keysColumn, storedColumn, tagColumn, textColumn } from "../parts/columns.js";
 import { consumersColumn, groupLink, workColumns } from "../parts/groups.js";
 import { empty, heading, relativeTime, tabs, tiles } from "../parts/layout.js";
 import { listCard, messagesRequest, searchForm, segments, subscriptionsRequest, timeForm } from "../parts/list.js";
 import { table } from "../parts/table.js";
+import { hitsTable, noHits } from "./search.js";
 
 // The topics of a group's dead letters and retries take no sends.
 const reservedTopic = /^%(DLQ|RETRY)%/;
 
 export function messagesView(route) {
-  const path = [...route.path, "messages"];
-  const { key, from, order = "newest" } = route.query;
+  const [, name] = route.path;
+  const { key, from, order = key ? "oldest" : "newest" } = route.query;
   const isPlain = !key && !from;
-  const columns = [
-    idColumn(path),
-    { title: "Stored", cell: (m) => h("time", { datetime: m.storeTime }, dateTime(m.storeTime)) },
-    tagColumn,
-    keysColumn,
-    bodyColumn,
-    { title: "Size", kind: "number", cell: (m) => bytes(m.bodySize) },
-  ];
-  const requests = { list: messagesRequest(route, path, key ? { key } : { order, from }) };
-  return topicView(route, requests, ({ list }) => ({
-    toolbar: h("div.toolbar", {},
-      segments(route.path, ["Newest", {}, isPlain && order === "newest"], ["Oldest", { order: "oldest" }, isPlain && order === "oldest"]),
-      timeForm(route),
-      searchForm(route, { name: "key", label: "Key or ID" })),
-    rows: table({ label: "Messages", columns, rows: list.items, key: (m) => m.ref }),
-    none: noMessages(key, from),
-  }));
+  const columns = [idColumn, storedColumn, tagColumn, keysColumn, bodyColumn, { title: "Size", kind: "number", cell: (m) => bytes(m.bodySize) }];
+  const requests = key ? browseRequests(route, ["search"], { topic: name, key }, order) : browseRequests(route, [...route.path, "messages"], {}, order);
+  return topicView(route, requests, (page) => {
+    const list = browsed(route, page);
+    return {
+      list,
+      toolbar: h("div.toolbar", {},
+        segments(route.path, ["Newest", {}, isPlain && order === "newest"], ["Oldest", { order: "oldest" }, isPlain && order === "oldest"]),
+        timeForm(route),
+        searchForm(route, { name: "key", label: "Key or ID", keep: { from, order: from && order } })),
+      rows: key ? hitsTable(list.items, page.now, name) : table({ label: "Messages", columns, rows: list.items, key: (m) => m.ref }),
+      none: key ? noHits(route) : noMessages(from),
+    };
+  });
 }
 
-function noMessages(key, from) {
-  if (key) {
-    return empty("No message matches", `None that is kept has the key or ID "${key}". Give it whole, in the same case.`);
-  }
+function noMessages(from) {
   if (from) {
-    return empty("No messages from then on", "Choose an earlier time, or browse from the newest.");
+    return empty("No messages from then on", "Go to the previous page, or choose an earlier time.");
   }
   return empty("No messages", "Send one, and it appears here. Consumed messages stay until their retention ends.");
 }
@@ -54,7 +50,7 @@ export function scheduledView(route) {
       rows: list.items,
       key: (m) => m.id,
       columns: [
-        idColumn(route.path),
+        idColumn,
         { title: "Due", kind: "moment", cell: (m) => [dateTime(m.due), " ", h("span.muted", {}, relativeTime(m.due, now))] },
         tagColumn,
         keysColumn,
@@ -75,12 +71,12 @@ export function subscribersView(route) {
   }));
 }
 
-// topicView surrounds one of a topic's lists. Its listParts gives the toolbar, the rows and the empty state.
+// topicView surrounds one of a topic's lists. Its listParts gives the toolbar, the rows, the empty state, and the list if that is not as it came.
 function topicView(route, requests, listParts) {
   const [, name, tab] = route.path;
   function render(page) {
-    const { topic, list, canChange } = page;
-    const { toolbar, rows, none } = listParts(page);
+    const { topic, canChange } = page;
+    const { list = page.list, toolbar, rows, none } = listParts(page);
     const lists = tabs(
       { name: "Messages", path: ["topics", name], total: topic.messages, current: !tab },
       { name: "Scheduled", path: ["topics", name, "scheduled"], total: topic.delayed, current: tab === "scheduled" },
