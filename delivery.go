@@ -218,6 +218,8 @@ func Snooze(d time.Duration) error { return &steeredError{nil, delivery.Snooze, 
 // it hands out one message at a time, after a pause that doubles from a second to a
 // minute with each further Outage, until one is acked. It is honoured when wrapped.
 //
+// With KeyConcurrency or KeyRate, all of this applies to the message's OrderKey, and other keys go on.
+//
 // A message that gets Outage while others would succeed holds them all back, so
 // return a plain error for a failure that may be the message's own.
 func Outage(err error) error { return &steeredError{err, delivery.Outage, 0} }

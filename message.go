@@ -29,7 +29,7 @@ type Message struct {
 	Properties map[string]string
 	// Flag is your own.
 	Flag int32
-	// OrderKey keeps messages in order for an Ordered group, and in one queue.
+	// OrderKey keeps messages in order for an Ordered group, and in one queue. KeyConcurrency and KeyRate go by it too.
 	OrderKey string
 	// DedupKey makes a repeat on this topic, within DedupWindow, store nothing.
 	DedupKey string

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -231,6 +232,31 @@ func TestAKeysLimitsHoldAcrossMembersAndTopics(t *testing.T) {
 	})
 }
 
+func TestBusyHandlersUseAllOfAKeysConcurrencyAndNoMore(t *testing.T) {
+	inBubble(t, mq.Options{}, func(t *testing.T, r *rig) {
+		const keys, each, limit = 5, 120, 3
+		r.sendMany(keys*each, func(i int, m *mq.Message) { m.Topic, m.OrderKey = []string{"t", "u"}[i%2], strconv.Itoa(i/each) })
+		var running [keys]atomic.Int64
+		for _, topics := range [][]string{{"t"}, {"u"}, {"u", "t"}} {
+			c := r.consumer(mq.ConsumerOptions{Group: "g", Topics: topics, Concurrency: keys * limit, KeyConcurrency: limit})
+			startConsume(t.Context(), c, func(_ context.Context, d *mq.Delivery) error {
+				key := &running[d.OrderKey[0]-'0']
+				assert.LessOrEqual(t, key.Add(1), int64(limit))
+				time.Sleep(time.Second)
+				key.Add(-1)
+				if d.Attempt == 1 {
+					return mq.RetryAfter(0, errDownstream)
+				}
+				return nil
+			})
+		}
+		time.Sleep(2*each/limit*time.Second + 2*time.Second)
+		for _, g := range r.stats().Groups {
+			require.EqualValues(t, keys*each/2, g.Ended.Acked)
+		}
+	})
+}
+
 func TestTopicsTakeTurnsWhereKeysDoUnlessTheyHaveWeights(t *testing.T) {
 	for want, weights := range map[string][]int{"a1 c1 b1 c2 a2 b2": nil, "c1 c2 a1 b1 a2 b2": {0, 1}} {
 		inBubble(t, mq.Options{}, func(t *testing.T, r *rig) {
@@ -338,13 +364,13 @@ func TestABacklogBehindKeysOutlivesAKillAndAChangeOfLimits(t *testing.T) {
 		c := r.worker(opts)
 		require.Equal(t, []string{"a1", "b1"}, r.nextBodies(c, 2))
 		r.expect(c, "a2", 1)
-		var behind int
-		for _, p := range collect(t, r.Pending(t.Context(), "g")) {
-			if p.State == "behind-key" {
-				behind++
-			}
+		pending := collect(t, r.Pending(t.Context(), "g"))
+		for i, want := range []string{"in-flight", "ready", "behind-key", "behind-key", "behind-key", "ready", "behind-key", "behind-key"} {
+			status, err := r.Status(t.Context(), "g", "t", pending[i].ID)
+			require.NoError(t, err)
+			require.EqualValues(t, want, status.State)
+			require.EqualValues(t, want, pending[i].State)
 		}
-		require.Equal(t, 5, behind) // The next of each key is ready.
 		image := r.fileImage()
 		require.NoError(t, r.Close())
 		require.NoError(t, os.WriteFile(r.path, image, 0o600))
@@ -423,31 +449,16 @@ func TestAFullStoreDrainsWhereKeysTakeTurns(t *testing.T) {
 	}
 }
 
-// behindOneKey sends n messages of one key and one of another, and returns the turn of the last and the heap's growth by then.
-func behindOneKey(t *testing.T, r *rig, n int) (turn int, heap int64) {
-	r.sendMany(n+1, func(i int, m *mq.Message) { m.OrderKey = strconv.Itoa(i / n) })
-	r.reopen()
-	size := func() int64 {
-		info, err := os.Stat(r.path)
-		require.NoError(t, err)
-		return info.Size()
-	}
-	before, fileBefore, start := heapInUse(), size(), time.Now()
-	c := r.worker(mq.ConsumerOptions{KeyConcurrency: 1})
-	for turn = 1; r.nextBodies(c, 1)[0] != strconv.Itoa(n); turn++ {
-		heap = max(heap, heapInUse()-before)
-	}
-	heap = max(heap, heapInUse()-before)
-	t.Logf("turn %d after %v, with %d MiB more heap; the file has grown from %d to %d MiB", turn, time.Since(start), heap>>20, fileBefore>>20, size()>>20)
-	return turn, heap
-}
-
 func TestABacklogBehindOneKeyStaysOutOfMemory(t *testing.T) {
 	skipIfShort(t)
 	inBubble(t, mq.Options{}, func(t *testing.T, r *rig) {
-		turn, heap := behindOneKey(t, r, scaled(200_000, 1_000_000))
-		assert.Equal(t, 2, turn)
-		assert.Less(t, heap>>20, int64(32))
+		n := scaled(200_000, 1_000_000)
+		r.sendMany(n+1, func(i int, m *mq.Message) { m.OrderKey = strconv.Itoa(i / n) })
+		r.reopen()
+		before := heapInUse()
+		require.Equal(t, []string{"0", strconv.Itoa(n), "1"}, r.nextBodies(r.worker(mq.ConsumerOptions{KeyConcurrency: 1}), 3))
+		require.NoError(t, r.Flush(t.Context()))
+		assert.Less(t, (heapInUse()-before)>>20, int64(32), "MiB of heap")
 	})
 }
 
