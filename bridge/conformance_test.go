@@ -52,7 +52,7 @@ func startServer(t *testing.T, _ ...string) conformance.Server {
 func TestAClusterConforms(t *testing.T) {
 	t.Parallel()
 	conformance.Run(t, conformance.Subject{Dial: dialQuietly, Start: startServer, Patience: 2 * patience, Lacks: []string{
-		"Message.DedupKey", "Message.UniqueKey", "ProducerOptions.CheckInterval", "ProducerOptions.MaxChecks",
+		"Message.DedupKey", "Message.UniqueKey", "Message.Replace", "ProducerOptions.CheckInterval", "ProducerOptions.MaxChecks",
 		"ConsumerOptions.KeepFilter", "ConsumerOptions.KeyConcurrency", "ConsumerOptions.KeyRate", "SendEvery",
 	}})
 }

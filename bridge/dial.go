@@ -46,7 +46,7 @@ type DialOptions struct {
 //   - Message: DedupKey, UniqueKey and Replace.
 //   - ProducerOptions: CheckInterval and MaxChecks, which are the brokers' settings.
 //   - ConsumerOptions: KeepFilter, KeyConcurrency, KeyRate, and a Start after a record or in the future.
-//   - SendEvery, and all that takes an mq.Tx.
+//   - Delivery.Save, SendEvery, and all that takes an mq.Tx.
 type Cluster struct{ conn mq.Conn }
 
 // lacks lists the fields that a cluster cannot honour.

@@ -18,6 +18,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/mq/mq"
+	"github.com/mq/mq/mqjob"
 	"github.com/mq/mq/mqtest"
 	"github.com/mq/mq/remoting"
 )
@@ -322,4 +323,18 @@ func TestDialKeepsARetryThatTheBrokerRefuses(t *testing.T) {
 	require.NoError(t, d.Nack(nil))
 	assert.ErrorIs(t, conn.Close(), mq.ErrFailed)
 	assert.Equal(t, []string{"x"}, s.bodies(s.consumer(s.dial(), mq.ConsumerOptions{}), 1))
+}
+
+func TestDialRunsTypedJobsAndSavesNothing(t *testing.T) {
+	s := newSite(t)
+	conn, double := s.dial(), mqjob.Kind[int, int]{Name: "double", Topic: s.topic}
+	s.send(conn, must(double.Message(21, mq.Message{})))
+	handler := must(mqjob.NewHandler(nil, double.Handle(func(ctx context.Context, d *mq.Delivery, n int) (int, error) {
+		assert.Equal(t, 21, n)
+		err := d.Save(ctx, []byte("progress"))
+		assert.ErrorIs(t, err, errors.ErrUnsupported)
+		assert.ErrorContains(t, err, "Save")
+		return 2 * n, nil
+	})))
+	assert.NoError(t, handler(s.ctx, s.receive(s.consumer(conn, mq.ConsumerOptions{}))))
 }

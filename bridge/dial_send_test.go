@@ -76,6 +76,9 @@ func TestDialSendsEveryCodecAloneAndInABatch(t *testing.T) {
 	}
 	_, err := must(conn.NewProducer(mq.ProducerOptions{})).Send(s.ctx, s.keyed("\xff", "x"))
 	assert.ErrorIs(t, err, mq.ErrInvalid)
+	large := must(conn.NewProducer(mq.ProducerOptions{MaxMessageSize: 32 << 20, Compression: mq.NoCompression}))
+	_, err = large.Send(s.ctx, mq.Message{Topic: s.topic, Body: make([]byte, 16<<20)})
+	assert.ErrorIs(t, err, mq.ErrTooLarge)
 }
 
 func TestDialSaysWhetherAFailedSendMayBeStored(t *testing.T) {

@@ -1,7 +1,6 @@
 package bridge
 
 import (
-	"fmt"
 	"strconv"
 	"strings"
 	"time"
@@ -14,12 +13,7 @@ import (
 	"github.com/mq/mq/internal/record"
 )
 
-const (
-	compressOver, compressLevel = 4096, 5
-	// A broker answers a frame over 16 MiB by hanging up, which looks like an
-	// outage. This leaves room for the header.
-	maxWireBody = 16<<20 - 256<<10
-)
+const compressOver, compressLevel = 4096, 5
 
 // outbound returns a local record as the client sends it, or why it never can.
 // System properties stay behind: a delay or transaction has run its course.
@@ -39,8 +33,8 @@ func outbound(r mq.Record, s stamp) (*primitive.Message, error) {
 		return nil, invalid("a tag, key or property is not UTF-8, which is all that RocketMQ's protocol carries")
 	}
 	body, packed := shrink(r.Body)
-	if len(body) > maxWireBody {
-		return nil, fmt.Errorf("%w: the body takes %d bytes, RocketMQ's protocol carries %d", mq.ErrTooLarge, len(body), maxWireBody)
+	if err := cluster.CheckSize(len(body)); err != nil {
+		return nil, err
 	}
 	if packed {
 		m.Compress, m.CompressedBody = true, body
@@ -66,7 +60,7 @@ func decode(raw mq.RawRecord) mq.Record {
 // this store or has reached its Group. The record is given both as it came and decoded.
 func inbound(raw mq.RawRecord, r mq.Record, origin, group string) (e mq.Entry, foreign bool) {
 	last := stampOf(r)
-	if last.carrier == origin || last.reached == group || raw.Property(cluster.PropNote) != "" {
+	if last.carrier == origin || last.reached == group || cluster.IsNote(raw) {
 		return e, false
 	}
 	e.RawRecord = mq.RawRecord{

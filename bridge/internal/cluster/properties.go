@@ -15,6 +15,11 @@ const (
 	PropNote = "__MQ_NOTE"
 )
 
+// IsNote reports whether a record is a note, and not a message.
+func IsNote(r mq.RawRecord) bool {
+	return record.IsRetryTopic(r.Topic) && r.Property(PropNote) != "" && r.Property(record.PropOrigin) == ""
+}
+
 // DueAt returns the Unix millisecond before which a record must not be delivered, or 0.
 func DueAt(r mq.RawRecord) int64 {
 	due, _ := strconv.ParseInt(r.Property(record.PropDueAt), 10, 64)

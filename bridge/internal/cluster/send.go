@@ -18,6 +18,15 @@ import (
 // NewTopicQueues is how many queues a topic gets at each broker when its first use creates it.
 const NewTopicQueues = 4
 
+// CheckSize refuses a body that no frame can carry. A broker would hang up, which looks like an outage.
+func CheckSize(body int) error {
+	const limit = frame.MaxSize - 256<<10 // This leaves room for the header.
+	if body > limit {
+		return fmt.Errorf("%w: the body takes %d bytes, RocketMQ's protocol carries %d", mq.ErrTooLarge, body, limit)
+	}
+	return nil
+}
+
 // Stored says where a broker has put a message.
 type Stored struct {
 	QueueOffset, LogOffset int64

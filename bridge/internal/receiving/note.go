@@ -125,7 +125,7 @@ func (h *holding) readNote(ctx context.Context, mark int64) (n note, err error) 
 			return note{}, err
 		case len(pulled.Records) > 0:
 			r := pulled.Records[0]
-			if r.Property(cluster.PropNote) != h.noteName() || json.Unmarshal(r.Body, &n) != nil {
+			if !cluster.IsNote(r) || r.Property(cluster.PropNote) != h.noteName() || json.Unmarshal(r.Body, &n) != nil {
 				return note{}, nil
 			}
 			return n, nil

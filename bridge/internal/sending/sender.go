@@ -88,7 +88,7 @@ func New(opts cluster.Options, log *slog.Logger) (*Sender, error) {
 	}
 	s := &Sender{official: official, room: semaphore.NewWeighted(acceptedBytes), topics: map[string]*topic{}}
 	opts.Group = producerGroup
-	s.transactions.init(opts, log)
+	s.init(opts, log)
 	return s, nil
 }
 

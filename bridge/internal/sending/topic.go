@@ -170,12 +170,11 @@ func (t *topic) beginBatch(share []*send) (batch, rest []*send) {
 
 // sizeInBatch is more than sharedBatchBytes for a send that must go by itself.
 func (s *send) sizeInBatch() int {
-	const overhead = 128
 	r, d := &s.records[0], &s.request.Drafts[0]
 	if len(s.records) > 1 || d.Half || !d.Due.IsZero() || r.SysFlag&record.FlagCompressed != 0 {
 		return sharedBatchBytes + 1
 	}
-	return overhead + len(r.Body) + len(r.Properties)
+	return sizeOf(r)
 }
 
 // settle ends some sends with the outcome of a try, except those that go on waiting for the cluster.

@@ -30,6 +30,7 @@ func (a away) Unwrap() error { return a.error }
 // prepare gives a request's drafts their ids, and turns them into what a broker takes.
 func (s *Sender) prepare(r *remote.Request) (*send, error) {
 	one := &send{request: r, records: make([]mq.RawRecord, len(r.Drafts)), ended: make(chan struct{}), reported: make(chan struct{})}
+	size := 0
 	for i := range r.Drafts {
 		d, raw := &r.Drafts[i], &one.records[i]
 		if d.NewID {
@@ -53,8 +54,15 @@ func (s *Sender) prepare(r *remote.Request) (*send, error) {
 		if !d.Due.IsZero() {
 			delay(raw, d.Due)
 		}
+		size += sizeOf(raw)
 	}
-	return one, nil
+	return one, cluster.CheckSize(size)
+}
+
+// sizeOf returns the size of a message in a batch.
+func sizeOf(r *mq.RawRecord) int {
+	const overhead = 22
+	return overhead + len(r.Body) + len(r.Properties)
 }
 
 // delay sets a broker's timer, and notes the true time beside it. The timer may fire a second early, or days
