@@ -178,8 +178,8 @@ func (b *Broker) MessagesBefore(ctx context.Context, topic string, from Position
 	return decoded(b.engine.Log().MessagesBefore(ctx, topic, from.forEngine()))
 }
 
-// Lookup yields the messages of a topic that have a key, an ID or an offset id,
-// in log order and with no false hits. Errors are as for Messages.
+// Lookup yields the messages of a topic that have a key, a UniqueKey, an ID or an offset id, in log order and
+// with no false hits. Scheduled ones are among them, with the offsets at which they wait. Errors are as for Messages.
 func (b *Broker) Lookup(ctx context.Context, topic, keyOrID string) iter.Seq2[Record, error] {
 	return b.LookupFrom(ctx, topic, keyOrID, Earliest)
 }

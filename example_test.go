@@ -1251,6 +1251,71 @@ func ExampleBroker_Pending() {
 	// attempt 2
 }
 
+func ExampleBroker_Status() {
+	broker, producer, remove := openTemp(mq.Options{})
+	defer remove()
+
+	ctx := context.Background()
+	consumer := must(broker.NewConsumer(mq.ConsumerOptions{Group: "kitchen", Topic: "orders"}))
+	must(producer.Send(ctx, mq.Message{Topic: "orders", Body: []byte("tea"), UniqueKey: "table 4"}))
+	fmt.Println(must(broker.Status(ctx, "kitchen", "orders", "table 4")).State)
+
+	mustSucceed(must(consumer.Receive(ctx)).Nack(errors.New("no kettle")))
+	status := must(broker.Status(ctx, "kitchen", "orders", "table 4"))
+	fmt.Println(status.State, status.Attempts, status.LastError)
+	// Output:
+	// ready
+	// retrying 1 no kettle
+}
+
+func ExampleBroker_Wait() {
+	broker, producer, remove := openTemp(mq.Options{Retention: -1})
+	defer remove()
+
+	ctx := context.Background()
+	consumer := must(broker.NewConsumer(mq.ConsumerOptions{Group: "kitchen", Topic: "orders"}))
+	go func() {
+		_ = consumer.Consume(ctx, func(ctx context.Context, d *mq.Delivery) error { return d.Save(ctx, []byte("served")) })
+	}()
+
+	sent := must(producer.Send(ctx, mq.Message{Topic: "orders", Body: []byte("tea")}))
+	status := must(broker.Wait(ctx, "kitchen", "orders", sent.ID))
+	fmt.Printf("%s: %s\n", status.State, status.Saved)
+	// Output: acked: served
+}
+
+func ExampleDelivery_Save() {
+	broker, _, remove := openTemp(mq.Options{}, "banquet")
+	defer remove()
+
+	ctx := context.Background()
+	consumer := must(broker.NewConsumer(mq.ConsumerOptions{Group: "kitchen", Topic: "orders"}))
+	d := must(consumer.Receive(ctx))
+	mustSucceed(d.Save(ctx, []byte("starters")))
+	mustSucceed(d.Nack(mq.RetryAfter(0, errors.New("the oven is cold"))))
+
+	d = must(consumer.Receive(ctx))
+	fmt.Printf("attempt %d goes on after the %s\n", d.Attempt, d.Saved)
+	mustSucceed(broker.Update(ctx, func(tx *mq.Tx) error { return errors.Join(d.SaveTx(tx, []byte("all served")), d.AckTx(tx)) }))
+	fmt.Printf("%s\n", must(broker.Status(ctx, "kitchen", "orders", d.ID)).Saved)
+	// Output:
+	// attempt 2 goes on after the starters
+	// all served
+}
+
+func ExampleTx_OnCommit() {
+	broker, producer, remove := openTemp(mq.Options{})
+	defer remove()
+
+	var sent []mq.SendResult
+	mustSucceed(broker.Update(context.Background(), func(tx *mq.Tx) error {
+		bill := mq.Message{Topic: "orders", Body: []byte("the bill"), UniqueKey: "table 4"}
+		return errors.Join(producer.SendTx(tx, bill), producer.SendTx(tx, bill), tx.OnCommit(func(results []mq.SendResult) { sent = results }))
+	}))
+	fmt.Println(sent[0].Duplicate, sent[1].Duplicate, sent[0].ID == sent[1].ID)
+	// Output: false true true
+}
+
 func ExampleBroker_Pause() {
 	broker, _, remove := openTemp(mq.Options{}, "tea")
 	defer remove()

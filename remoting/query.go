@@ -35,6 +35,9 @@ func handleQueryByKey(c *conn, r *request) (*frame.Command, error) {
 		} else if err != nil {
 			return nil, err
 		}
+		if stored, err := c.log.ReadAt(hit.CommitLogOffset); err == nil && stored.Topic != topic { // RocketMQ finds a delay only once it has fired.
+			continue
+		}
 		if unique || !hit.StoreTime.Before(begin) && !hit.StoreTime.After(end) {
 			i, _ := slices.BinarySearch(newest, hit.CommitLogOffset)
 			newest = slices.Insert(newest, i, hit.CommitLogOffset)

@@ -74,7 +74,7 @@ func storeOf(t testing.TB, data []byte) string {
 // outlive the process. Two groups read both topics:
 //
 //   - "plain" acks, retries, snoozes and dead-letters;
-//   - "exact" acks in an Update that also puts the key done/NAME and sends NAME to
+//   - "exact" acks in an Update that also saves NAME, puts the key done/NAME and sends NAME to
 //     the topic "echo", so that it knows of all that was ever stored. Its keys take turns.
 //
 // A third group, "idle", receives nothing. It has the topics "unique", whose keys
@@ -112,7 +112,11 @@ func isPoison(name string) bool    { return sha256.Sum256([]byte(name))[2] < 24 
 func isRetried(name string) bool   { return sha256.Sum256([]byte(name))[3] < 48 }
 func isSnoozed(name string) bool   { return sha256.Sum256([]byte(name))[5] < 24 }
 func isSteered(name string) bool   { return sha256.Sum256([]byte(name))[6] < 128 }
+func isSaved(name string) bool     { return sha256.Sum256([]byte(name))[7] < 32 }
 func isWithdrawn(name string) bool { return strings.HasPrefix(name, "rollback") }
+
+// savedFor is a value of up to three pieces.
+func savedFor(name string) []byte { return noiseFor("saved "+name, 1+20*int(noiseFor(name, 1)[0])) }
 
 func decideByName(_ context.Context, half mq.Record) (bool, error) {
 	return !isWithdrawn(half.Keys[0]), nil
@@ -277,9 +281,12 @@ func (w *workload) next(c *mq.Consumer, patience time.Duration) (d *mq.Delivery,
 // answerPlain handles one message, and reports whether there was one.
 func (w *workload) answerPlain(patience time.Duration) bool {
 	d, name := w.next(w.plain, patience)
-	switch {
-	case d == nil:
+	if d == nil {
 		return false
+	} else if isSaved(name) && w.check(d.Save(context.Background(), savedFor(name))) {
+		w.note("saved", name)
+	}
+	switch {
 	case isSnoozed(name) && !w.snoozed[name]:
 		w.snoozed[name] = true
 		w.check(d.Nack(mq.Snooze(5 * time.Millisecond)))
@@ -315,7 +322,7 @@ func (w *workload) answerExact(patience time.Duration) bool {
 		return false
 	}
 	err := w.Update(context.Background(), func(tx *mq.Tx) error {
-		return errors.Join(d.AckTx(tx), tx.Put("done/"+name, nil), w.p.SendTx(tx, mq.Message{Topic: "echo", Body: []byte(name)}))
+		return errors.Join(d.AckTx(tx), d.SaveTx(tx, []byte(name)), tx.Put("done/"+name, nil), w.p.SendTx(tx, mq.Message{Topic: "echo", Body: []byte(name)}))
 	})
 	switch {
 	case w.check(err):
@@ -334,7 +341,7 @@ func (w *workload) answerExact(patience time.Duration) bool {
 //	seen       it was delivered       done     "exact" committed it
 //	acking     "plain" may ack it     flushed  and did, before a Flush
 //	kept       a unique key or a tick was sent        fleeting  it was sent to expire
-//	paused     the group was paused
+//	paused     the group was paused   saved    "plain" saved a value with it
 type workFacts struct {
 	mu    sync.Mutex
 	names map[string]map[string]bool
@@ -383,6 +390,7 @@ func (f *workFacts) audit(t *testing.T, b *mq.Broker) (faults []string) {
 			}
 		}
 	}
+	faults = append(faults, f.auditStatuses(t, b, stored, open)...)
 	keys := 0
 	require.NoError(t, b.View(t.Context(), func(tx *mq.Tx) error {
 		return tx.Scan("done/", func(key string, _ []byte) error {
@@ -404,10 +412,37 @@ func (f *workFacts) audit(t *testing.T, b *mq.Broker) (faults []string) {
 	for c, counts := range map[*mq.Consumer]map[string]int{w.exact: stored, w.plain: open} {
 		for d, name := w.next(c, time.Second); d != nil; d, name = w.next(c, time.Second) {
 			counts[name]++
+			if c == w.exact && d.Saved != nil || c == w.plain && !f.allowsSaved(name, d.Saved) {
+				fault("%s comes with a wrong saved value", name)
+			}
 			require.NoError(t, d.Ack())
 		}
 	}
 	return slices.Concat(faults, f.auditSteering(t, b, stats), f.compare(stored, open))
+}
+
+func (f *workFacts) allowsSaved(name string, value []byte) bool {
+	return bytes.Equal(value, savedFor(name)) || value == nil && !f.names["saved"][name]
+}
+
+// auditStatuses checks Status against the names that "exact" has committed, and those that are dead letters of "plain".
+func (f *workFacts) auditStatuses(t *testing.T, b *mq.Broker, done, dead map[string]int) (faults []string) {
+	for _, topic := range workTopics {
+		for _, r := range collect(t, b.Messages(t.Context(), topic, mq.Earliest)) {
+			name := r.Keys[0]
+			exact, err := b.Status(t.Context(), "exact", topic, r.ID)
+			if isDone := done[name] > 0; err != nil || isDone != (exact.State == mq.StateAcked) || isDone != (string(exact.Saved) == name) {
+				faults = append(faults, fmt.Sprintf("%s is %s for exact, with %q saved: %v", name, exact.State, exact.Saved, err))
+			}
+			plain, err := b.Status(t.Context(), "plain", topic, r.ID)
+			isAcked := plain.State == mq.StateAcked
+			if err != nil || (dead[name] > 0) != (plain.State == mq.StateDead) || !f.allowsSaved(name, plain.Saved) ||
+				isAcked && !f.names["acking"][name] || !isAcked && f.names["flushed"][name] {
+				faults = append(faults, fmt.Sprintf("%s is %s for plain, with %d bytes saved: %v", name, plain.State, len(plain.Saved), err))
+			}
+		}
+	}
+	return faults
 }
 
 // auditSteering checks the topics that nobody receives from.

@@ -57,6 +57,22 @@ func addJobs(r *rig) {
 	synctest.Wait()
 }
 
+// requireSaved reads what format version 3 adds: a deleted message that is remembered with its result, and a checkpoint.
+func requireSaved(t *testing.T, data []byte) {
+	synctest.Test(t, func(t *testing.T) {
+		b, err := openSpecimen(storeOf(t, data))
+		require.NoError(t, err)
+		defer b.Close()
+		r := &rig{Broker: b, t: t}
+		first := collect(t, b.Messages(t.Context(), "old", mq.Earliest))[0].ID[:16] + "0000000000000000"
+		done, err := b.Status(t.Context(), "archive", "old", first)
+		assert.Equal(t, []any{nil, mq.StateAcked, noiseFor("result", 2500), 0}, []any{err, done.State, done.Saved, len(done.Body)})
+		time.Sleep(2 * time.Hour)
+		r.requireUnknown("archive", "old", first)
+		assert.Equal(t, "checkpoint", string(r.receive(r.consumer(mq.ConsumerOptions{Group: "archive", Topic: "old"})).Saved))
+	})
+}
+
 // requireJobs reads and consumes what addJobs has added.
 func requireJobs(t *testing.T, data []byte, version int) {
 	synctest.Test(t, func(t *testing.T) {
@@ -80,6 +96,14 @@ func requireJobs(t *testing.T, data []byte, version int) {
 			assert.Subset(t, []string{"", "ended"}, reasons)
 		} else {
 			assert.Subset(t, reasons, []string{"acked", "dead", "discarded"})
+		}
+		acked, err := b.Status(ctx, "billing", "orders", collect(t, b.Lookup(ctx, "orders", orderName(5)))[0].ID)
+		require.NoError(t, err)
+		assert.Equal(t, map[bool]mq.State{true: mq.StateEnded, false: mq.StateAcked}[version < 3], acked.State)
+		for key, state := range map[string]mq.State{"failed": mq.StateRetrying, "waiting": mq.StateReady, "moved": mq.StateScheduled} {
+			s, err := b.Status(ctx, "runner", "jobs", key)
+			assert.Equal(t, []any{nil, state}, []any{err, s.State}, key)
+			assert.Equal(t, []string{key}, textsOf(collect(t, b.Lookup(ctx, "jobs", key))))
 		}
 		pending := collect(t, b.Pending(ctx, "runner"))
 		require.Len(t, pending, 2)
@@ -128,6 +152,7 @@ func TestTodaysSpecimenOpensWhole(t *testing.T) {
 	for suffix, data := range files {
 		requireWholeSpecimen(t, data)
 		requireJobs(t, data, 3)
+		requireSaved(t, data)
 		if *specimenPrefix != "" {
 			var packed bytes.Buffer
 			w := gzip.NewWriter(&packed)

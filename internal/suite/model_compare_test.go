@@ -104,9 +104,16 @@ func (m *modelRun) compareRecords(topic string, kept []*modelMessage) {
 			return
 		}
 		key := oneOf(m, sample.Keys[0], sample.Keys[1], sample.id)
-		same(key, collect(m.t, m.Lookup(ctx, topic, key)), func(message *modelMessage) bool {
-			return message.id == key || slices.Contains(message.Keys, key)
-		})
+		hasKey := func(message *modelMessage) bool { return message.id == key || slices.Contains(message.Keys, key) }
+		found := collect(m.t, m.Lookup(ctx, topic, key))
+		for _, delayed := range m.model.topics[topic].delayed {
+			i := slices.IndexFunc(found, func(r mq.Record) bool { return r.Flag == delayed.Flag })
+			require.Equal(m.t, hasKey(delayed), i >= 0, "whether %s finds the delayed message %d", key, delayed.Flag)
+			if i >= 0 {
+				found = slices.Delete(found, i, i+1)
+			}
+		}
+		same(key, found, hasKey)
 	}
 	r := oneOf(m, all...)
 	if len(all) > 0 {
@@ -117,6 +124,7 @@ func (m *modelRun) compareRecords(topic string, kept []*modelMessage) {
 func (m *modelRun) compareGroup(g *modelGroup, got mq.GroupStats) {
 	want := mq.GroupStats{Group: g.name, Topic: g.topic, Consumers: len(g.members), Dead: int64(len(m.model.dead[g.name]))}
 	m.comparePending(g)
+	m.compareStatuses(g)
 	want.Paused, want.Ended = g.paused, m.compareEnds(g, got.Ended)
 	want.Expired, want.Failed = want.Ended.Expired, got.Failed
 	exact := g.caughtUp

@@ -45,8 +45,13 @@ func (g *modelGroup) skipBefore(from time.Time) {
 
 func (g *modelGroup) discard(m *modelMessage) {
 	g.ends.counts.Discarded++
-	if reason := g.ends.reasons[m]; reason == "dead" || reason == "abandoned" {
-		g.ends.reasons[m] = "discarded"
+	g.amend(m, "discarded")
+}
+
+// amend follows the discarding or the redriving of a message's dead letter.
+func (g *modelGroup) amend(m *modelMessage, reason string) {
+	if slices.Contains([]string{"dead", "abandoned", "ended"}, g.ends.reasons[m]) {
+		g.ends.reasons[m] = reason
 	}
 }
 

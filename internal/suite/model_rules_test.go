@@ -61,6 +61,7 @@ type modelJob struct {
 	dueSince  time.Time // the end of its last planned wait
 	attempts  int
 	lastError string
+	saved     string
 	started   bool // it has been delivered, so it holds its keys
 	optional  bool // a finished redriven letter, which a seek may repeat
 	abandoned bool
@@ -218,6 +219,7 @@ func (b *modelBroker) redrive(group string, m *modelMessage) {
 	j := &modelJob{modelMessage: m, copy: b.redriven[group], since: time.Now()}
 	g.jobs, g.redriven = append(g.jobs, j), append(g.redriven, j)
 	b.redriven[group]++
+	g.amend(m, "ended")
 	for _, other := range b.groups() {
 		other.caughtUp = other.caughtUp && other.name != group
 	}

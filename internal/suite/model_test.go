@@ -69,7 +69,7 @@ func (m *modelRun) run() {
 	}{
 		{40, m.sendSome}, {60, m.receiveSome}, {70, m.answer}, {10, m.ackInUpdate}, {20, m.wait},
 		{12, m.join}, {3, m.leave}, {3, m.seek}, {5, m.redriveOrDiscard}, {1, m.deleteSomething},
-		{2, m.restart}, {1, m.compact}, {8, m.compare},
+		{2, m.restart}, {1, m.compact}, {8, m.compare}, {12, m.save},
 		{15, m.sendSteered}, {8, m.cancelOrReschedule}, {6, m.retryNowOrAbandon}, {6, m.pauseOrResume},
 	} {
 		steps = append(steps, slices.Repeat([]func(){step.do}, step.weight)...)
@@ -324,6 +324,7 @@ func (m *modelRun) checkDelivery(member *modelMember) {
 	require.Equal(m.t, j.attempts, d.Attempt)
 	require.Equal(m.t, j.Message, d.Message)
 	require.Equal(m.t, j.id, d.ID)
+	m.checkSaved(j, d.Saved)
 }
 
 // checkTurn checks that no other topic of the member had a better claim to a delivery.

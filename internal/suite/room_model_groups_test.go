@@ -1,6 +1,7 @@
 package suite_test
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -150,7 +151,21 @@ func (m *spaceModel) consume(r *spaceReader) (n int) {
 	return n
 }
 
+// save keeps a value with some messages. It is held for as long as retries may take, and then remembered.
+func (m *spaceModel) save(d *mq.Delivery) {
+	const every, held = 29, time.Hour
+	value := d.Body[:min(len(d.Body), 20_000)]
+	if d.Flag%every != 0 {
+		return
+	}
+	require.True(m.t, d.Saved == nil || bytes.Equal(d.Saved, value), "number %d has another's saved value", d.Flag)
+	if d.Saved == nil && m.try(func(ctx context.Context) error { return d.Save(ctx, value) }) {
+		m.hold(int64(len(value)), time.Now().Add(held))
+	}
+}
+
 func (m *spaceModel) answer(r *spaceReader, d *mq.Delivery) {
+	m.save(d)
 	switch {
 	case m.chance(m.snooze):
 		require.NoError(m.t, d.Nack(mq.Snooze(m.upTo(5*time.Second))))

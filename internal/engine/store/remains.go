@@ -122,6 +122,19 @@ func RemainsAt(s *Snapshot, offset int64) (Remains, bool) {
 	return Remains{}, false
 }
 
+// MayHaveRecord is false only if there is no record at an offset. It reads no chunk, and goes by whether one ends soon after.
+func MayHaveRecord(s *Snapshot, offset int64) bool {
+	if offset >= s.logEnd {
+		return true
+	}
+	key, _ := s.bucket(tableLog).Cursor().Seek(numberKey(offset))
+	if len(key) < 8 || int64(be.Uint64(key))-offset > maxChunk {
+		return false
+	}
+	replaced := s.overlay.find(tableLog, key[:8])
+	return replaced == nil || replaced.value != nil
+}
+
 // knows reports whether there is a record at an offset, or its Remains. A message's other rows go with the last of those.
 func knows(b *Batch, offset int64) bool {
 	if b.Record(offset) != nil {

@@ -242,7 +242,7 @@ func (tx *Tx) needsKeys(rule Rule, offset int64) bool {
 	case rule.Keeps(tx.Snapshot, offset), rule.Tally.Delayed > 0 && tx.Contains(store.Waits, offset):
 		return true
 	}
-	return rule.Remembers(offset, tx.Head.Time) && tx.Snapshot.Record(offset) != nil
+	return rule.Remembers(offset, tx.Head.Time) && store.MayHaveRecord(tx.Snapshot, offset) // Remains have names in their place.
 }
 
 // advanceMerge returns how many entries it has read.

@@ -151,7 +151,7 @@ func (im *importer) settle(r commitlog.Record) (delivered bool) {
 			continue
 		}
 		stored, err := im.log.ReadAt(local.CommitLogOffset)
-		if err == nil && sameSend(stored, r.RawRecord) {
+		if err == nil && stored.Topic == topic && sameSend(stored, r.RawRecord) {
 			return true
 		}
 	}
