@@ -30,6 +30,7 @@ var leaves = map[string][]string{
 	"internal/errs":     {},
 	"internal/guard":    {"internal/errs"},
 	"internal/oneway":   {},
+	"internal/ranking":  {},
 	"internal/record":   {"internal/errs"},
 	"internal/sql92":    {},
 	"internal/testhook": {},

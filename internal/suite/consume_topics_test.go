@@ -8,6 +8,7 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/require"
@@ -222,5 +223,42 @@ func TestAFullStoreKeepsSeveralTopicsInLogOrder(t *testing.T) {
 		for i := range 3000 {
 			require.EqualValues(t, i, r.receive(c).Flag)
 		}
+	})
+}
+
+// A step ranks only the topics with news, so every kind of news must count.
+func TestOneOfManyTopicsIsServedWhateverGivesItWork(t *testing.T) {
+	inBubble(t, mq.Options{}, func(t *testing.T, r *rig) {
+		opts := mq.ConsumerOptions{Group: "g", Ordered: true, AckTimeout: time.Minute}
+		for i := range 50 {
+			opts.Topics = append(opts.Topics, fmt.Sprint("t", i))
+		}
+		c, other := r.consumer(opts), r.consumer(opts)
+		// gets has c wait before the cause, and requires that its message comes after some time.
+		gets := func(body string, after time.Duration, cause func()) *mq.Delivery {
+			got := make(chan *mq.Delivery, 1)
+			go func() {
+				d, _ := c.Receive(t.Context())
+				got <- d
+			}()
+			synctest.Wait()
+			require.Empty(t, got)
+			start := time.Now()
+			cause()
+			d := <-got
+			require.Equal(t, body, string(d.Body))
+			require.InDelta(t, after, time.Since(start), float64(time.Millisecond))
+			return d
+		}
+		send := func(body string) { r.send(mq.Message{Topic: "t37", Body: []byte(body), OrderKey: "k"}) }
+		d := gets("first", 0, func() { send("first") })
+		gets("first", time.Second, func() { require.NoError(t, d.Nack(mq.RetryAfter(time.Second, nil))) })
+		require.NoError(t, gets("first", time.Minute, func() {}).Release())
+		d = r.receive(other)
+		require.NoError(t, gets("first", 0, func() { require.NoError(t, d.Release()) }).Release())
+		d = r.receive(other)
+		send("second")
+		require.NoError(t, gets("second", 0, func() { require.NoError(t, d.Ack()) }).Ack())
+		gets("first", 0, func() { require.NoError(t, r.Seek(t.Context(), "g", "t37", mq.Earliest)) })
 	})
 }

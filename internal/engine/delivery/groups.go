@@ -246,6 +246,7 @@ func (g *Groups) awaitWhile(ctx context.Context, news *clock.Signal, holds func(
 
 func (g *Groups) wakeMembersLocked() {
 	for m := range g.members {
+		m.turns.outdateAll()
 		m.news.Wake()
 	}
 }

@@ -45,7 +45,7 @@ type Member struct {
 
 	// The mutex guards these.
 	subs       []*subscription // one for each of opts.Topics, once it has joined
-	turns      turns
+	turns      *turns          // nil with one topic
 	policy     group.Member
 	news       clock.Signal
 	closed     bool
@@ -56,7 +56,7 @@ type Member struct {
 // One that changes nothing stored needs no commit, and so no room.
 func (g *Groups) Join(opts MemberOptions) (*Member, error) {
 	m := &Member{
-		groups: g, opts: opts, turns: newTurns(len(opts.Topics), opts.Weights),
+		groups: g, opts: opts,
 		policy: group.Member{Timeout: opts.AckTimeout, MaxAttempts: opts.MaxAttempts, Backoff: opts.Backoff, Jitter: opts.Jitter, Rate: group.NewMeter(opts.Rate)},
 	}
 	if err := m.join(); err != nil {
@@ -227,6 +227,7 @@ func (m *Member) enterLocked(subs []*subscription) error {
 		s.joins++
 	}
 	m.subs, g.members[m] = subs, struct{}{}
+	m.turns = newTurns(m)
 	g.memberTopics += len(subs)
 	return nil
 }
@@ -243,6 +244,7 @@ func (m *Member) closeLocked() {
 	m.news.Wake()
 	delete(m.groups.members, m)
 	m.groups.memberTopics -= len(m.subs)
+	m.turns.leaveLocked()
 	for _, s := range m.subs {
 		m.leaveLocked(s)
 	}

@@ -67,6 +67,7 @@ func (g *Groups) replace(b *commit.Batch, old *subscription, at store.Position, 
 		heir.state.SetShares(old.state.Rounds().Shares())
 		for _, m := range heir.members {
 			m.subs[slices.Index(m.subs, old)] = heir
+			m.turns.outdateAll()
 		}
 		old.members, old.heir, old.handover = nil, heir, rows
 		old.retireLocked()

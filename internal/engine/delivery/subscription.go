@@ -46,8 +46,8 @@ type subscription struct {
 	ordered bool
 
 	ahead      readAhead
-	waiters    map[*Member]struct{} // These wait for news of it.
-	awaitsAcks bool                 // A member waits for something that an ack or a commit can bring.
+	waiters    map[*Member]int // These want news of it. Each has it at an index of its topics.
+	awaitsAcks bool            // A member waits for something that an ack or a commit can bring.
 	lapse      *time.Timer
 	lapseAt    int64
 
@@ -186,10 +186,18 @@ func (s *subscription) endLocked(rows []group.Row, why group.Reason) (ended []in
 	return ended, nil
 }
 
+func (s *subscription) addWaiterLocked(m *Member, topic int) {
+	if s.waiters == nil {
+		s.waiters = map[*Member]int{}
+	}
+	s.waiters[m] = topic
+}
+
 // wakeLocked wakes the members that wait for news of the subscription.
 func (s *subscription) wakeLocked() {
 	if len(s.waiters) > 0 {
-		for m := range s.waiters {
+		for m, topic := range s.waiters {
+			m.turns.outdate(topic)
 			m.news.Wake()
 		}
 		clear(s.waiters)

@@ -2,6 +2,7 @@ package delivery
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"slices"
 	"time"
@@ -99,42 +100,56 @@ func (m *Member) nextStep(take Take, next *step) error {
 	if next.awaited != 0 {
 		m.policy.Late = time.Duration(max(now.UnixNano()-next.awaited, 0))
 	}
-	for _, s := range m.subs {
-		s.lapseDueLocked(now)
-	}
 	if err := m.takeInTurnLocked(now, take, next); err != nil || next.isDecided() {
 		return err
 	}
 	late := int64(take.Until) <= now.UnixMilli()
-	canGrow := func(s *subscription) bool {
-		return !m.isHeldBackLocked(s, now) && !s.state.Paused(now) && (!late || s.ahead.fetching)
-	}
-	if take.ForBatch && !slices.ContainsFunc(m.subs, canGrow) {
+	if take.ForBatch && !m.canGrowLocked(now, late) {
 		return nil
 	}
-	next.news, next.until, next.rateAt = m.news.Wait(), clock.Never, clock.Never
-	for _, s := range m.subs {
-		if s.waiters == nil {
-			s.waiters = map[*Member]struct{}{}
-		}
-		s.waiters[m] = struct{}{}
-		if m.isHeldBackLocked(s, now) {
-			s.awaitsAcks = true
-		} else if !s.inheriting && !s.heldStill && !m.turns.waiting {
-			next.until, next.rateAt = min(next.until, s.state.NextReady(now)), min(next.rateAt, s.state.Rounds().Shares().NextWake())
-		}
-		s.awaitsAcks = s.awaitsAcks || s.state.NeedsCommit()
-		if s.awaitsWriterLocked(now) { // A commit that finds the disk full brings no news.
-			s.awaitsAcks, next.until = true, min(next.until, group.After(now, commit.FullPause))
-		}
-	}
-	if resumeAt := m.policy.ResumeAt(); resumeAt > now.UnixMilli() {
-		next.until = resumeAt
-	}
+	m.planWaitLocked(now, next)
 	if !late {
 		next.until = min(next.until, int64(take.Until))
 	}
 	return nil
+}
+
+// canGrowLocked reports whether a batch may yet get a message. If it is late, only a fetch under way can bring one.
+func (m *Member) canGrowLocked(now time.Time, late bool) bool {
+	canGrow := func(s *subscription) bool {
+		return s != nil && !m.isHeldBackLocked(s, now) && !s.state.Paused(now) && (!late || s.ahead.fetching)
+	}
+	if m.turns != nil && late {
+		return canGrow(m.turns.blocked)
+	}
+	return slices.ContainsFunc(m.subs, canGrow)
+}
+
+// planWaitLocked follows a step that has found nothing to take.
+func (m *Member) planWaitLocked(now time.Time, next *step) {
+	s := m.subs[0]
+	next.news, next.until, next.rateAt = m.news.Wait(), clock.Never, clock.Never
+	if m.turns != nil {
+		next.until = m.turns.nextWorkLocked(now)
+		if rateAt := s.state.Rounds().Shares().NextWake(); rateAt > now.UnixNano() {
+			next.rateAt = rateAt
+		}
+		s = cmp.Or(m.turns.blocked, s)
+	} else {
+		s.addWaiterLocked(m, 0)
+		if m.isHeldBackLocked(s, now) {
+			s.awaitsAcks = true
+		} else if !s.inheriting && !s.heldStill {
+			next.until, next.rateAt = s.state.NextReady(now), s.state.Rounds().Shares().NextWake()
+		}
+		s.awaitsAcks = s.awaitsAcks || s.state.NeedsCommit()
+	}
+	if s.awaitsWriterLocked(now) { // A commit that finds the disk full brings no news.
+		s.awaitsAcks, next.until = true, min(next.until, group.After(now, commit.FullPause))
+	}
+	if resumeAt := m.policy.ResumeAt(); resumeAt > now.UnixMilli() {
+		next.until = resumeAt
+	}
 }
 
 // isHeldBackLocked reports whether the member must take nothing of a subscription for now.
@@ -145,65 +160,12 @@ func (m *Member) isHeldBackLocked(s *subscription, now time.Time) bool {
 	return s.state.Unsaved() >= maxUnsaved && s.awaitsWriterLocked(now)
 }
 
-// takeInTurnLocked is takeLocked on the topic whose turn it is, and on the next if that has nothing.
 func (m *Member) takeInTurnLocked(now time.Time, take Take, next *step) error {
-	if len(m.subs) == 1 {
-		return m.takeLocked(0, topics.NoOffset, now, take, next)
+	if m.turns != nil {
+		return m.turns.takeLocked(now, take, next)
 	}
-	t := &m.turns
-	t.waiting = false
-	byTurns := m.subs[0].keysTakeTurns()
-	for i, s := range m.subs {
-		if err := s.state.Wake(&m.policy, now); err != nil {
-			return err
-		}
-		switch first := s.state.FirstInPlace(); {
-		case byTurns:
-			t.rankInTurn(i, s.state.HasReady() || s.nextOffsetLocked() != topics.NoOffset)
-		case first.Status == group.Done:
-			t.topics[i].next = s.nextOffsetLocked()
-		case first.Source == store.FromRetries: // It goes first, since older messages may wait behind it.
-			t.topics[i].next = 0
-		default:
-			t.topics[i].next = first.Offset
-		}
-		if ready, waits := s.state.Returning(); ready && !byTurns {
-			t.rankReturning(i, waits)
-		}
-		if s.state.NeedsCommit() {
-			s.saveLocked()
-		}
-	}
-	for {
-		i, upTo := t.choose()
-		if i < 0 {
-			return nil
-		} else if byTurns {
-			upTo = topics.NoOffset
-		}
-		err := m.takeLocked(i, upTo, now, take, next)
-		if next.leased {
-			t.served(i, next.lease.lease.Returning || byTurns)
-			for j, s := range m.subs {
-				if t.topics[i].weight == 0 && t.topics[j].weight == 0 {
-					s.state.Follow(&next.lease.lease)
-				}
-			}
-		}
-		if err != nil || next.isDecided() {
-			return err
-		}
-		s := m.subs[i]
-		switch offset := s.nextOffsetLocked(); {
-		case m.isHeldBackLocked(s, now), s.awaitsWriterLocked(now), s.ahead.fetching && offset <= upTo:
-			t.waiting = true
-			return nil
-		case offset > upTo: // What came before was parked behind its keys.
-			t.topics[i].next = offset
-		default:
-			t.topics[i].next = topics.NoOffset
-		}
-	}
+	m.subs[0].lapseDueLocked(now)
+	return m.takeLocked(0, topics.NoOffset, now, take, next)
 }
 
 // takeLocked leases the message of a topic whose turn it is, or else finds a fetch to run.

@@ -179,6 +179,3 @@ func (s *State) Returning() (ready, waits bool) { return s.returning.Len() > 0, 
 // RestoreTurn sets what Returning last reported, so that a program that takes one message in each run starves none.
 func (s *State) RestoreTurn(returningWaits bool) { s.returningWaits = returningWaits }
 
-// Follow passes the turn as if the lease were of this State. A member calls it
-// for the topics that it reads in one log order, which are those without a weight.
-func (s *State) Follow(l *Lease) { s.returningWaits = l.Returning }
