@@ -36,8 +36,11 @@ var _ Conn = (*Broker)(nil)
 type conn struct {
 	appender engine.Appender
 	join     func(delivery.MemberOptions) (engine.Leaser, error)
-	// broker is nil unless the store is in this process, which Update and periodic messages need.
+	// broker is nil unless the store is in this process, which Update needs.
 	broker *Broker
+	// openTicker is nil if the store has no periodic messages.
+	openTicker func(ctx context.Context, name string) remote.Ticker
+	tickers    runningTickers
 	// transactor is nil if the store has no transactions.
 	transactor engine.Transactor
 
@@ -107,6 +110,9 @@ func (connector) Connect(store remote.Store, about remote.Options) (Conn, error)
 	}
 	c := newConn(store, store.Join, opts, guard.New(opts.Logger))
 	c.transactor, _ = store.(engine.Transactor)
+	if tickers, ok := store.(remote.Tickers); ok {
+		c.openTicker = tickers.OpenTicker
+	}
 	c.lacks = remote.RefusalsOf[Message](about)
 	return &remoteConn{c, store, remote.RefusalsOf[ProducerOptions](about), remote.RefusalsOf[ConsumerOptions](about)}, nil
 }

@@ -37,15 +37,7 @@ func (b *Broker) NewConsumer(opts ConsumerOptions) (*Consumer, error) {
 }
 
 func newConsumer(to *conn, opts ConsumerOptions) (*Consumer, error) {
-	if err := opts.fill(); err != nil {
-		return nil, err
-	}
-	for _, tag := range opts.Tags {
-		if err := validateText("tag", tag); err != nil {
-			return nil, err
-		}
-	}
-	filter, err := delivery.NewFilter(opts.Tags, opts.Where)
+	filter, err := opts.fillWithFilter()
 	if err != nil {
 		return nil, err
 	}

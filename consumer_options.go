@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/mq/mq/internal/engine"
 	"github.com/mq/mq/internal/engine/delivery"
 	"github.com/mq/mq/internal/errs"
 	"github.com/mq/mq/internal/record"
@@ -219,4 +220,34 @@ func (o *ConsumerOptions) forEngine(filter delivery.Filter, closed func()) deliv
 		AckTimeout: o.AckTimeout, MaxAttempts: o.MaxAttempts, Backoff: o.Backoff, Jitter: o.Jitter,
 		MaxInFlight: o.MaxInFlight, MaxInFlightBytes: o.MaxInFlightBytes, Closed: closed,
 	}
+}
+
+// fillWithFilter is fill, and also compiles Tags and Where.
+func (o *ConsumerOptions) fillWithFilter() (delivery.Filter, error) {
+	if err := o.fill(); err != nil {
+		return delivery.Filter{}, err
+	}
+	for _, tag := range o.Tags {
+		if err := validateText("tag", tag); err != nil {
+			return delivery.Filter{}, err
+		}
+	}
+	return delivery.NewFilter(o.Tags, o.Where)
+}
+
+// joinChecked adds a member for a consumer in another process, whose options may be anything.
+func (c *conn) joinChecked(m delivery.MemberOptions, tags []string, where string) (engine.Leaser, error) {
+	o := ConsumerOptions{
+		Group: m.Group, Topics: m.Topics, Weights: m.Weights, Tags: tags, Where: where,
+		Start:   Position{latest: m.Start.Latest, timed: m.Start.Timed, time: m.Start.Time, offset: max(m.Start.Offset, 0)},
+		Ordered: m.Ordered, Broadcast: m.Broadcast, KeepFilter: m.KeepFilter,
+		Rate: m.Rate, KeyConcurrency: m.KeyConcurrency, KeyRate: m.KeyRate,
+		AckTimeout: m.AckTimeout, MaxAttempts: m.MaxAttempts, Backoff: m.Backoff, Jitter: m.Jitter,
+		MaxInFlight: m.MaxInFlight, MaxInFlightBytes: m.MaxInFlightBytes,
+	}
+	filter, err := o.fillWithFilter()
+	if err != nil {
+		return nil, err
+	}
+	return c.join(o.forEngine(filter, m.Closed))
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/mq/mq/internal/errs"
 	"github.com/mq/mq/internal/guard"
 	"github.com/mq/mq/internal/record"
+	"github.com/mq/mq/internal/remote"
 	"github.com/mq/mq/internal/testhook"
 )
 
@@ -149,7 +150,6 @@ type Broker struct {
 	engine *engine.Engine
 	// closers stop the broker's servers, before the file is released.
 	closers attach.Closers
-	tickers runningTickers
 }
 
 // The aliases keep the embedded fields unexported. Package attach says how a port works.
@@ -203,6 +203,8 @@ func Open(path string, opts Options) (*Broker, error) {
 	}
 	b := &Broker{conn: newConn(e, e.Join, opts, g), engine: e}
 	b.broker, b.transactor = b, e.Transactor()
+	b.openTicker = func(_ context.Context, name string) remote.Ticker { return e.Tickers().Open(name) }
+	b.remoteDoor = remote.NewDoor[Conn, connector](e, remote.Rules{Life: b.life, MaxMessageSize: opts.MaxMessageSize, CheckDraft: b.opts.validateDraft, Join: b.joinChecked})
 	b.serverPort, b.testPort = attach.NewPort(b.describe()), testhook.NewPort(controls{e.Controls(), b})
 	return b, nil
 }

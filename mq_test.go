@@ -52,7 +52,7 @@ func mayImport(pkg, imported string) bool {
 	case pkg == ".":
 		return isLeaf || imported == door || imported == "internal/engine" || rank(imported) >= rank("topics")
 	case pkg == door:
-		return isLeaf || slices.Contains([]string{"", "/group", "/topics", "/delivery"}, strings.TrimPrefix(imported, "internal/engine"))
+		return isLeaf || slices.Contains([]string{"", "/group", "/topics", "/delivery", "/timers"}, strings.TrimPrefix(imported, "internal/engine"))
 	case rank(pkg) >= 0:
 		return isLeaf || rank(imported) >= 0 && rank(imported) < rank(pkg)
 	case inEngine(pkg):

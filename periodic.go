@@ -12,6 +12,7 @@ import (
 	"github.com/mq/mq/internal/engine/timers"
 	"github.com/mq/mq/internal/errs"
 	"github.com/mq/mq/internal/record"
+	"github.com/mq/mq/internal/remote"
 	"github.com/mq/mq/internal/ticks"
 )
 
@@ -77,19 +78,18 @@ func (job Periodic) validate() error {
 func (p *Producer) SendEvery(ctx context.Context, job Periodic) error {
 	if err := job.validate(); err != nil {
 		return err
-	} else if err := p.conn.needBroker("SendEvery"); err != nil {
-		return err
+	} else if p.conn.openTicker == nil {
+		return p.conn.needBroker("SendEvery")
 	}
 	running, stop := context.WithCancel(ctx)
 	defer stop()
 	defer context.AfterFunc(p.life, stop)()
 	job.Name = record.Namespace(p.opts.Namespace).Wrap(job.Name)
-	b := p.conn.broker
-	t := &ticker{Periodic: job, producer: p, state: b.engine.Tickers().Open(job.Name), life: running, turn: make(chan struct{}, 1)}
+	t := &ticker{Periodic: job, producer: p, state: p.conn.openTicker(running, job.Name), life: running, turn: make(chan struct{}, 1)}
 	defer t.state.Close()
 	t.started = t.now()
 	t.turn <- struct{}{}
-	defer b.tickers.add(t)()
+	defer p.conn.tickers.add(t)()
 	err := t.run(running)
 	switch {
 	case errors.Is(err, errScheduleEnded), ctx.Err() != nil && errors.Is(err, ctx.Err()):
@@ -168,7 +168,7 @@ var errScheduleEnded = errors.New("the schedule has ended")
 type ticker struct {
 	Periodic
 	producer *Producer
-	state    *timers.Ticker // the stored ticks, and the clock to sleep by
+	state    remote.Ticker // the stored ticks, and the clock to sleep by
 	started  time.Time
 	life     context.Context // ends with the call, and has the values of its context
 	// turn is a lock on the user's Schedule and Message. The call has it except while it sleeps, when SendNow may.
@@ -180,7 +180,7 @@ type ticker struct {
 
 // saveTicks replaces the stored ticks, with no message.
 func (t *ticker) saveTicks(ctx context.Context, old, next ticks.History) error {
-	return t.producer.conn.appender.Append(ctx, &engine.Request{With: t.state.Replace(old, next, time.Time{})})
+	return t.producer.conn.appender.Append(ctx, &engine.Request{With: &timers.TickChange{Name: t.Name, Old: old, Next: next}})
 }
 
 // sleep is [timers.Ticker.Sleep] without the turn.
@@ -216,7 +216,7 @@ func (t *ticker) now() time.Time { return t.producer.conn.appender.Now() }
 func (t *ticker) run(ctx context.Context) error {
 	for ctx.Err() == nil {
 		err := t.step(ctx)
-		if errors.Is(err, ErrFull) {
+		if t.isWaitedOut(err) {
 			now := t.now()
 			err = t.sleep(ctx, now, now.Add(fullRetry))
 		}
@@ -320,17 +320,23 @@ func (t *ticker) sendOrSkip(ctx context.Context, tick time.Time, stored, done ti
 
 // isRefusal reports whether an error is about one message, and not about the call or the store.
 func (t *ticker) isRefusal(ctx context.Context, err error) bool {
-	if err == nil || errors.Is(err, ErrFull) || errors.Is(err, timers.ErrTickTaken) {
+	if err == nil || t.isWaitedOut(err) || errors.Is(err, timers.ErrTickTaken) {
 		return false
 	}
-	return ctx.Err() == nil && t.producer.life.Err() == nil && t.producer.conn.broker.Err() == nil
+	b := t.producer.conn.broker
+	return ctx.Err() == nil && t.producer.life.Err() == nil && (b == nil || b.Err() == nil)
+}
+
+// isWaitedOut reports whether the store is full or, being in another process, is away. The stored ticks then tell whether a send has succeeded.
+func (t *ticker) isWaitedOut(err error) bool {
+	return errors.Is(err, ErrFull) || t.producer.conn.broker == nil && (errors.Is(err, remote.ErrUnreachable) || errors.Is(err, ErrFailed))
 }
 
 func (t *ticker) send(ctx context.Context, tick time.Time, stored, done ticks.History) error {
 	s, m := &sending{producer: t.producer}, t.Message(tick)
 	err := t.producer.add(context.WithValue(ctx, tickKey{}, tick), s, &m, sendMode{waits: true, born: t.now()})
 	if err == nil {
-		s.request.With = t.state.Replace(stored, done, tick)
+		s.request.With = &timers.TickChange{Name: t.Name, Old: stored, Next: done, Sent: ticks.Nanos(tick)}
 		err = t.producer.conn.appender.Append(ctx, &s.request)
 	}
 	if err != nil {

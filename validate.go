@@ -6,6 +6,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/mq/mq/internal/engine"
 	"github.com/mq/mq/internal/errs"
 	"github.com/mq/mq/internal/record"
 )
@@ -169,6 +170,16 @@ func (o *Options) validateStored(r record.Record) error {
 	decoded, _ := raw.Decode()
 	decoded.Topic = raw.Topic // Intercept gets the topic even if the body does not inflate.
 	return o.Intercept(decoded)
+}
+
+// validateDraft checks one that has come from a Producer in another process, or claims to.
+func (o *Options) validateDraft(d *engine.Draft) error {
+	if err := validateSendTopic(d.Topic); err != nil {
+		return err
+	} else if size := len(d.Record.Properties()); size > maxRawProperties {
+		return errs.Oversize("property block", size, maxRawProperties)
+	}
+	return o.validateStored(d.Record)
 }
 
 // option gives a zero option its default, and checks any other against 1..limit.

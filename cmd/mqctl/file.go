@@ -42,10 +42,10 @@ interrupted, the old file stands.`,
 			})
 			if err != nil {
 				return err
-			} else if !isURL(args[0]) { // Opening and closing the file change its size too.
+			} else if !api.IsURL(args[0]) { // Opening and closing the file change its size too.
 				size = api.Compacted{Before: sizeBefore, After: sizeOf(args[0])}
 			}
-			return report(a, size, "compacted %s from %s to %s", nameOf(args[0]), formatSize(size.Before), formatSize(size.After))
+			return report(a, size, "compacted %s from %s to %s", api.NameOf(args[0]), formatSize(size.Before), formatSize(size.After))
 		}),
 	}
 	parsedFlag(cmd, &how.opts.Retention, parseRetention, "retention", "duration", "", "first drop messages consumed longer ago than this (default none)")
@@ -74,7 +74,7 @@ func backupCommand(a *app) *cobra.Command {
 					return err
 				}
 				size := sizeOf(args[1])
-				return report(a, map[string]int64{"bytes": size}, "copied %s to %s (%s)", nameOf(args[0]), args[1], formatSize(size))
+				return report(a, map[string]int64{"bytes": size}, "copied %s to %s (%s)", api.NameOf(args[0]), args[1], formatSize(size))
 			})
 		}),
 	}
@@ -95,7 +95,7 @@ func verifyCommand(a *app) *cobra.Command {
 			} else if err != nil {
 				return err
 			}
-			return report(a, map[string]bool{"intact": true}, "%s is intact", nameOf(args[0]))
+			return report(a, map[string]bool{"intact": true}, "%s is intact", api.NameOf(args[0]))
 		}),
 	}
 }
@@ -108,7 +108,7 @@ func salvageCommand(a *app) *cobra.Command {
 The damaged file is not changed. Groups may get some messages again.`,
 		Example: "  mqctl salvage orders.db rescued.db",
 		RunE: work(func(args []string) error {
-			if isURL(args[0]) {
+			if api.IsURL(args[0]) {
 				return errNeedsFile
 			}
 			result, err := mq.Salvage(a.withBar(), args[0], args[1])

@@ -164,7 +164,7 @@ func TestOnAStoreInUse(t *testing.T) {
 
 	shell{}.run("compact", path, "--retention", "1h").failed(t, exitFailed, "leave out --retention")
 	shell{}.run("export", path, t.TempDir()).failed(t, exitFailed, "a copy that 'mqctl backup' makes")
-	shell{}.run("consume", path, "t", "-g", "g", "--tag", "\xff").failed(t, exitFailed, "not UTF-8")
+	shell{}.run("scheduled", "cancel", path, "t", "\xff").failed(t, exitFailed, "not UTF-8")
 	assert.Contains(t, succeed(t, "__complete", "peek", path, ""), "t\n")
 
 	broken := writerFunc(func([]byte) (int, error) { return 0, errors.New("no space left") })

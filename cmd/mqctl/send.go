@@ -278,7 +278,7 @@ func (s *sender) send(messages []mq.Message) (sent int, _ error) {
 			}
 			sent += size
 			size = len(messages) - sent
-		case errors.Is(err, api.ErrNoAnswer):
+		case errors.Is(err, api.ErrNoAnswer) && !errors.Is(err, api.ErrNotSent):
 			return sent, fmt.Errorf("%w; %s from here on may have been stored", err, count(size, "message"))
 		case size > 1 && errors.As(err, &refusal) && refusal.Index != nil:
 			size = min(max(*refusal.Index, 1), size-1)

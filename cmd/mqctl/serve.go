@@ -1,13 +1,16 @@
 package main
 
 import (
+	"cmp"
 	"crypto/tls"
 	"crypto/x509"
 	"errors"
 	"fmt"
 	"log/slog"
+	"maps"
 	"net/netip"
 	"os"
+	"slices"
 	"strings"
 	"time"
 
@@ -21,18 +24,26 @@ func serveCommand(a *app) *cobra.Command {
 	var server remoting.Options
 	var addr, credentials string
 	var files tlsFiles
-	cmd := &cobra.Command{
+	var web httpService
+	var cmd *cobra.Command
+	cmd = &cobra.Command{
 		Use:   "serve FILE",
-		Short: "Serve the store to RocketMQ clients",
+		Short: "Serve the store to RocketMQ clients, or over HTTP",
 		Long: `Serve the store, creating it if need be, as a RocketMQ name server and broker on
 one port, until a signal comes. Give the address to a client as its name server.
 The other commands work on the file meanwhile.
 
 An address other than loopback needs --credentials or --insecure. With --tls-cert
-and --tls-key, clients may use TLS on the same port; --require-tls makes them.`,
+and --tls-key, clients may use TLS on the same port; --require-tls makes them.
+
+With --http it serves the page and the API instead, for mqhttp.Dial, scripts and
+browsers, or both if --listen is given too. That needs a token, in --token-file
+or MQCTL_TOKEN. With --tls-cert and --tls-key it takes only HTTPS, and an address
+other than loopback needs those or --insecure.`,
 		Example: `  mqctl serve dev.db
   mqctl serve dev.db --listen 0.0.0.0:9876 --credentials keys.txt
-  mqctl serve dev.db --tls-cert server.pem --tls-key server.key --require-tls`,
+  mqctl serve dev.db --tls-cert server.pem --tls-key server.key --require-tls
+  mqctl serve jobs.db --http :8443 --token-file token --tls-cert server.pem --tls-key server.key`,
 		RunE: work(func(args []string) (err error) {
 			if credentials != "" {
 				server.Credentials, err = readCredentials(credentials)
@@ -47,25 +58,54 @@ and --tls-key, clients may use TLS on the same port; --require-tls makes them.`,
 				}
 				server.RequireTLS = server.RequireTLS || files.clientCA != ""
 			}
+			if web.address != "" {
+				err = web.prepare(server.TLS, server.Insecure)
+			} else if web.tokenFile != "" {
+				err = errors.New("--token-file is for --http")
+			}
+			if err != nil {
+				return err
+			}
+			if web.address != "" && !cmd.Flags().Changed("listen") {
+				addr = ""
+			}
+			if web.address != "" { // Workers expect a Broker's default, and kept keys would fill the store.
+				opts.DedupWindow = cmp.Or(opts.DedupWindow, 10*time.Minute)
+			}
 			opts.Logger = slog.New(slog.NewTextHandler(a.err, nil))
 			server.Logger = opts.Logger
-			return a.useFile(args[0], access{opts: opts, create: true, share: true}, func(b *mq.Broker) error {
-				s, err := remoting.Listen(b, addr, server)
-				if err != nil {
-					return fmt.Errorf("%w (see --listen, --credentials and --insecure)", err)
+			return a.useFile(args[0], access{opts: opts, create: true, share: true}, func(b *mq.Broker) (err error) {
+				served := map[string]string{}
+				if web.address != "" {
+					url, stop, err := web.start(b, opts.MaxMessageSize, opts.Logger)
+					if err != nil {
+						return err
+					}
+					defer stop() //nolint:errcheck // It only closes connections.
+					served["url"] = url
 				}
-				err = report(a, map[string]string{"address": s.Addr()}, "serving %s on %s", args[0], s.Addr())
+				if web.address == "" || addr != "" {
+					s, listenErr := remoting.Listen(b, addr, server)
+					if listenErr != nil {
+						return fmt.Errorf("%w (see --listen, --credentials and --insecure)", listenErr)
+					}
+					defer func() { err = errors.Join(err, s.Close()) }()
+					served["address"] = s.Addr()
+				}
+				err = report(a, served, "serving %s on %s", args[0], strings.Join(slices.Sorted(maps.Values(served)), " and "))
 				if err == nil {
 					<-a.ctx.Done()
 				}
-				return errors.Join(err, s.Close())
+				return err
 			})
 		}),
 	}
 	flags := cmd.Flags()
 	flags.StringVar(&addr, "listen", "127.0.0.1:9876", "the `address`; port 0 picks a free one")
+	flags.StringVar(&web.address, "http", "", "serve the page and the API at this `address`")
+	flags.StringVar(&web.tokenFile, "token-file", "", "the `file` that has the token for --http (default $MQCTL_TOKEN)")
 	flags.StringVar(&credentials, "credentials", "", "require signed requests, by the keys in this `file`: 'ACCESS SECRET' on each line")
-	flags.BoolVar(&server.Insecure, "insecure", false, "let anyone who reaches the address read, send and delete")
+	flags.BoolVar(&server.Insecure, "insecure", false, "let anyone who reaches --listen read, send and delete, and allow --http without TLS")
 	flags.StringVar(&files.cert, "tls-cert", "", "serve TLS too, with the certificate chain in this PEM `file`")
 	flags.StringVar(&files.key, "tls-key", "", "the PEM `file` of the certificate's private key")
 	flags.StringVar(&files.clientCA, "tls-client-ca", "", "require TLS, and a client certificate signed by one in this PEM `file`")
@@ -76,6 +116,7 @@ and --tls-key, clients may use TLS on the same port; --require-tls makes them.`,
 		more, err := parseDurations(text)
 		return append(server.DelayLevels, more...), err
 	}, "delay-levels", "delays", "", "the delays of levels 1, 2 and so on, such as 1s,2s,5s")
+	durationFlag(cmd, &opts.DedupWindow, "dedup-window", "", "how long a dedup key makes a repeat a duplicate (default 10m with --http, or else forever)")
 	flags.IntVar(&opts.Queues, "queues", 4, "of a topic created by first use")
 	parsedFlag(cmd, &opts.Retention, parseRetention, "retention", "duration", "72h", "how long consumed messages stay")
 	parsedFlag(cmd, &opts.MaxMessageSize, parseMessageSize, "max-size", "size", "4MiB", "the largest body")

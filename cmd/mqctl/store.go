@@ -9,6 +9,7 @@ import (
 	"log/slog"
 	"math"
 	"os"
+	"strings"
 	"time"
 
 	"github.com/mq/mq"
@@ -39,25 +40,42 @@ var (
 type store struct {
 	api.Target
 	broker *mq.Broker // It is nil unless the store is open here.
+	where  string
+}
+
+func authorization() string { return strings.TrimSpace(os.Getenv("MQCTL_AUTHORIZATION")) }
+
+// connect runs fn on a Conn to the store.
+func (a *app) connect(s store, fn func(mq.Conn) error) error {
+	if s.broker != nil {
+		return fn(s.broker)
+	}
+	logger := slog.New(slog.NewTextHandler(a.err, nil))
+	client, err := mqhttp.Dial(a.ctx, s.where, mqhttp.DialOptions{Authorization: authorization(), Logger: logger})
+	if err != nil {
+		return err
+	}
+	return errors.Join(fn(client), client.Close())
 }
 
 // use runs fn on the store at a path or a URL.
 func (a *app) use(where string, how access, fn func(store) error) error {
-	if isURL(where) {
-		client, err := clientAt(where)
+	if api.IsURL(where) {
+		client, err := api.ClientAt(where, authorization(), nil)
 		if err != nil {
 			return err
 		}
-		return useRemote(client, how, fn)
+		client.Advice = `set MQCTL_AUTHORIZATION to "Bearer TOKEN"`
+		return useRemote(where, client, how, fn)
 	}
 	b, client, err := how.reach(a.ctx, where)
 	if err != nil {
 		return err
 	} else if client != nil {
-		return useRemote(client, how, fn)
+		return useRemote(where, client, how, fn)
 	}
 	a.share(b, how)
-	return errors.Join(fn(store{api.Target{Local: api.NewService(b)}, b}), b.Close())
+	return errors.Join(fn(store{api.Target{Local: api.NewService(b)}, b, where}), b.Close())
 }
 
 // reach opens a file, or else returns a client of the process that has it open. It tries for
@@ -69,9 +87,14 @@ func (how access) reach(ctx context.Context, path string) (*mq.Broker, *api.Clie
 		if !errors.Is(err, mq.ErrLocked) {
 			return b, nil, err
 		}
-		client, err := clientBeside(ctx, path)
-		if !errors.Is(err, errNoSocket) {
-			return nil, client, err
+		client := api.ClientBeside(path)
+		switch err := client.Reach(ctx); {
+		case err == nil:
+			return nil, client, nil
+		case errors.Is(err, errors.ErrUnsupported):
+			return nil, nil, fmt.Errorf("%s is in use by another process; stop that process, or have it serve mqhttp.Handler and give that URL in place of the file", path)
+		case !errors.Is(err, api.ErrNoSocket):
+			return nil, nil, fmt.Errorf("%s is in use by another process, which cannot be reached: %w", path, err)
 		}
 	}
 	if reader, err := reading.open(path); err == nil {
@@ -81,17 +104,17 @@ func (how access) reach(ctx context.Context, path string) (*mq.Broker, *api.Clie
 	return nil, nil, fmt.Errorf("%s is in use by another process; stop that process, or add this line to it after mq.Open: err = mqhttp.ServeSocket(b)", path)
 }
 
-func useRemote(client *api.Client, how access, fn func(store) error) error {
+func useRemote(where string, client *api.Client, how access, fn func(store) error) error {
 	if how.opts.Retention != 0 || how.opts.DedupWindow != 0 {
 		return fmt.Errorf("the options of the process that has %s open apply; leave out --retention and --dedup-window", client.Name)
 	}
 	defer client.Transport.CloseIdleConnections()
-	return fn(store{Target: api.Target{Remote: client}})
+	return fn(store{Target: api.Target{Remote: client}, where: where})
 }
 
 // useFile is use for a command that needs the file itself.
 func (a *app) useFile(path string, how access, fn func(*mq.Broker) error) error {
-	if isURL(path) {
+	if api.IsURL(path) {
 		return errNeedsFile
 	}
 	b, err := how.open(path)

@@ -66,7 +66,7 @@ func (w *webServer) run(args []string) error {
 			return fmt.Errorf("%w (see --listen)", err)
 		}
 		defer l.Close()
-		return w.serve(l, nameOf(args[0]), w.handlerOf(s))
+		return w.serve(l, api.NameOf(args[0]), w.handlerOf(s))
 	})
 }
 

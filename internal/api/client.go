@@ -8,12 +8,30 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"net/http/httptrace"
 	"net/url"
 	"strings"
+	"sync/atomic"
+
+	"github.com/mq/mq/internal/errs"
 )
 
-// ErrNoAnswer reports a request that may or may not have had its effect.
-var ErrNoAnswer = errors.New("no answer")
+var (
+	// ErrNoAnswer reports a request that may or may not have had its effect, unless the error also wraps ErrNotSent.
+	ErrNoAnswer = errors.New("no answer")
+	// ErrNotSent reports one that has not reached the API.
+	ErrNotSent = errors.New("not sent")
+)
+
+// marked is an error that also wraps some kinds, without their text.
+type marked struct {
+	error
+	kinds []error
+}
+
+func mark(err error, kinds ...error) error { return marked{err, kinds} }
+
+func (m marked) Unwrap() []error { return append([]error{m.error}, m.kinds...) }
 
 // Client reaches the API of another process.
 type Client struct {
@@ -23,7 +41,9 @@ type Client struct {
 	Root *url.URL
 	// Authorization is the value of that header, if any.
 	Authorization string
-	Transport     *http.Transport
+	// Advice says how to give credentials, for an error.
+	Advice    string
+	Transport *http.Transport
 }
 
 // RoundTrip sends a request with the client's credentials, and follows no redirect:
@@ -42,20 +62,32 @@ func (c *Client) do(ctx context.Context, to address, in any, contentType string)
 	if err != nil {
 		return nil, err
 	}
-	request, err := http.NewRequestWithContext(ctx, to.method, c.Root.String()+"api/"+target, bytes.NewReader(body))
+	answer, err := c.send(ctx, to.method, target, bytes.NewReader(body), jsonType, contentType)
+	if err != nil && ctx.Err() != nil {
+		return nil, ctx.Err()
+	}
+	return answer, err
+}
+
+// send makes a request to a target below api/.
+func (c *Client) send(ctx context.Context, method, target string, body io.Reader, bodyType, answerType string) (io.ReadCloser, error) {
+	var connected atomic.Bool
+	traced := httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{GotConn: func(httptrace.GotConnInfo) { connected.Store(true) }})
+	request, err := http.NewRequestWithContext(traced, method, c.Root.String()+"api/"+target, body)
 	if err != nil {
 		return nil, err
 	}
-	request.Header.Set("Content-Type", jsonType)
+	request.Header.Set("Content-Type", bodyType)
 	request.Header.Set(clientHeader, "1")
 	response, err := c.RoundTrip(request)
-	if ctx.Err() != nil && err != nil {
-		return nil, ctx.Err()
-	} else if errors.Is(err, io.EOF) {
+	switch {
+	case err != nil && !connected.Load():
+		return nil, mark(fmt.Errorf("%w from %s: %w", ErrNoAnswer, c.Name, err), ErrNotSent)
+	case errors.Is(err, io.EOF):
 		return nil, fmt.Errorf("%w from %s, which closed the connection; its process may have stopped", ErrNoAnswer, c.Name)
-	} else if err != nil {
+	case err != nil:
 		return nil, fmt.Errorf("%w from %s: %w", ErrNoAnswer, c.Name, err)
-	} else if response.StatusCode == http.StatusOK && strings.HasPrefix(response.Header.Get("Content-Type"), contentType) {
+	case response.StatusCode == http.StatusOK && strings.HasPrefix(response.Header.Get("Content-Type"), answerType):
 		return response.Body, nil
 	}
 	defer response.Body.Close()
@@ -65,20 +97,26 @@ func (c *Client) do(ctx context.Context, to address, in any, contentType string)
 func (c *Client) refusal(response *http.Response) error {
 	const maxError = 1 << 20
 	if response.StatusCode == http.StatusOK {
-		return c.errNotAQueue()
+		return mark(c.errNotAQueue(), ErrNoAnswer)
 	}
 	var e Error
 	if json.NewDecoder(io.LimitReader(response.Body, maxError)).Decode(&e) == nil && e.Code != "" && e.Message != "" {
 		if errors.Is(&e, ErrUnauthorized) {
-			e.Message = fmt.Sprintf("%s needs its token, which is missing or wrong; set MQCTL_AUTHORIZATION to \"Bearer TOKEN\", or give it as the URL's password", c.Name)
+			e.Message = fmt.Sprintf("%s needs its token, which is missing or wrong; %s, or give it as the URL's password", c.Name, c.Advice)
 		}
 		return &e
 	}
-	advice := "give the address of the queue's page"
-	if status := response.StatusCode; status == http.StatusUnauthorized || status == http.StatusForbidden || status/100 == 3 {
-		advice = "check the address, and the credentials in it or in MQCTL_AUTHORIZATION"
+	// The answer is a proxy's, or another server's.
+	answered := func(advice string) error { return fmt.Errorf("%s answered %q; %s", c.Name, response.Status, advice) }
+	switch status := response.StatusCode; {
+	case status == http.StatusUnauthorized, status == http.StatusForbidden, status/100 == 3:
+		return answered("check the address, and the credentials in it, or " + c.Advice)
+	case status == http.StatusRequestEntityTooLarge:
+		return mark(answered("raise the limit of its proxy"), errs.TooLarge)
+	case status/100 == 4:
+		return mark(answered("give the address of the queue's page"), ErrNoAnswer, ErrNotSent)
 	}
-	return fmt.Errorf("%s answered %q; %s", c.Name, response.Status, advice)
+	return mark(answered("the queue behind it may have stopped"), ErrNoAnswer)
 }
 
 func (c *Client) decode(body io.Reader, out any) error {
@@ -86,11 +124,15 @@ func (c *Client) decode(body io.Reader, out any) error {
 	if errors.Is(err, context.Canceled) {
 		return context.Canceled
 	} else if err != nil {
-		return fmt.Errorf("%w from %s, or only part of one: %w", ErrNoAnswer, c.Name, err)
+		return c.errCutShort(err)
 	} else if json.Unmarshal(text, out) != nil {
 		return c.errNotAQueue()
 	}
 	return nil
+}
+
+func (c *Client) errCutShort(cause error) error {
+	return fmt.Errorf("%w from %s, or only part of one: %w", ErrNoAnswer, c.Name, cause)
 }
 
 func (c *Client) errNotAQueue() error {

@@ -91,26 +91,45 @@ func (s *Service) receive(ctx context.Context, in Receiving) (Received, error) {
 	return Received{items, batch}, nil
 }
 
-// await returns no messages once none has come in time and the broker confirms that
-// none is ready: on a busy machine, or behind a filter, silence proves nothing.
 func (s *Service) await(ctx context.Context, consumer *mq.Consumer, in Receiving) ([]*mq.Delivery, error) {
+	commit := func(ctx context.Context) error { // Flush would use up the report of the application's lost one-way sends.
+		_, err := s.b.Log().Append(ctx)
+		return err
+	}
+	return Await(ctx, consumer, time.Duration(in.Wait), commit, func(ctx context.Context) ([]*mq.Delivery, error) {
+		return s.receiveInTurn(ctx, consumer, in)
+	})
+}
+
+// Await calls receive, and returns no messages once none has come in time and the store confirms that none is ready:
+// on a busy machine, or behind a filter, silence proves nothing. Before it asks, commit moves due delays into their topics.
+func Await(ctx context.Context, consumer *mq.Consumer, wait time.Duration, commit func(context.Context) error,
+	receive func(context.Context) ([]*mq.Delivery, error),
+) ([]*mq.Delivery, error) {
 	const glance = 10 * time.Millisecond
-	for wait := max(time.Duration(in.Wait), glance); ; wait = 25 * glance {
+	for wait = max(wait, glance); ; wait = 25 * glance {
 		waiting, cancel := context.WithTimeout(ctx, wait)
-		batch, err := consumer.ReceiveBatch(waiting, max(in.Max, 1))
+		batch, err := receive(waiting)
 		cancel()
 		if !errors.Is(err, context.DeadlineExceeded) {
 			return batch, err
 		}
-		// A commit also moves delays that are due into their topics.
-		// Flush would use up the report of the application's lost one-way sends.
-		if _, err := s.b.Log().Append(ctx); err != nil && !errors.Is(err, mq.ErrFull) {
+		if err := commit(ctx); err != nil && !errors.Is(err, mq.ErrFull) {
 			return nil, err
 		}
 		if ready, err := attach.HasReady(ctx, consumer); !ready {
 			return nil, err
 		}
 	}
+}
+
+func (s *Service) receiveInTurn(ctx context.Context, consumer *mq.Consumer, in Receiving) ([]*mq.Delivery, error) {
+	done, err := s.turns.take(ctx, turnKey{in.Group, in.Topic})
+	if err != nil {
+		return nil, err
+	}
+	defer done()
+	return consumer.ReceiveBatch(ctx, max(in.Max, 1))
 }
 
 // Answers is a request to answer deliveries.

@@ -27,7 +27,7 @@ type Server struct {
 func NewServer(service *Service, allowChanges bool, maxRequestBytes int64) *Server {
 	s := &Server{service: service, allowChanges: allowChanges, maxRequestBytes: maxRequestBytes}
 	byPattern := map[string]map[string]endpoint{}
-	for _, e := range endpoints {
+	for _, e := range slices.Concat(endpoints, linkRoutes(service, maxRequestBytes)) {
 		at := e.location()
 		if byPattern[at.pattern] == nil {
 			byPattern[at.pattern] = map[string]endpoint{}

@@ -19,6 +19,7 @@ type Service struct {
 	producer func() (*mq.Producer, error)
 	counts   counter
 	receipts receipts
+	turns    turns
 	backups  backupStreams
 	// wholeFile is held by work that reads all of the file, of which one at a time is enough.
 	// Nobody waits for a client while holding it.

@@ -196,7 +196,9 @@ func (r *rig) try(feature string) (err error) {
 	case "SendEvery":
 		err = r.producer.SendEvery(r.ctx, mq.Periodic{Name: "n", Schedule: mq.Every(time.Hour), Message: func(time.Time) mq.Message { return r.message("x") }})
 	case "SendInTransaction":
-		_, err = r.producer.SendInTransaction(r.ctx, r.message("x"), func(context.Context, mq.Record) (bool, error) { return true, nil })
+		p, newErr := r.conn.NewProducer(mq.ProducerOptions{Group: r.group})
+		require.NoError(r, newErr)
+		_, err = p.SendInTransaction(r.ctx, r.message("x"), func(context.Context, mq.Record) (bool, error) { return true, nil })
 	default:
 		require.FailNow(r, "Lacks has an unknown feature", feature)
 	}

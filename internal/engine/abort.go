@@ -12,7 +12,11 @@ import (
 
 // Abort ends the message with an id or a unique key, and its retries, for every group that has not finished them.
 func (e *Engine) Abort(ctx context.Context, topic, name string) error {
-	return e.queue.Do(ctx, func(b *commit.Batch) error {
+	return e.queue.Do(ctx, e.aborting(topic, name))
+}
+
+func (e *Engine) aborting(topic, name string) commit.Func {
+	return func(b *commit.Batch) error {
 		tx := e.log.In(b)
 		t := tx.Topic(topic)
 		if t == nil {
@@ -34,7 +38,7 @@ func (e *Engine) Abort(ctx context.Context, topic, name string) error {
 			return errs.New(errs.NotFound, "message %.64q of topic %q has ended for every group", name, topic)
 		}
 		return errs.New(errs.NotFound, "topic %q has no message with the ID or UniqueKey %.64q", topic, name)
-	})
+	}
 }
 
 // allReplaced reports whether appending has only put drafts in the places of other messages.

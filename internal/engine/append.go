@@ -19,8 +19,8 @@ type Request struct {
 	OneQueue bool
 	// Listener gets the outcome of an asynchronous request.
 	Listener Listener
-	// With, if set, runs first in the same commit, as an Op's Apply does. If it fails, no draft is stored.
-	With commit.Func
+	// With, if set, is applied first in the same commit. If it fails, no draft is stored.
+	With *timers.TickChange
 
 	engine *Engine
 	queued commit.Request
@@ -67,18 +67,22 @@ func sizeOf(drafts []Draft) (size int64) {
 type appending Request
 
 func (r *appending) Apply(b *commit.Batch) error {
-	tx := r.engine.log.In(b)
-	if err := tx.Check(r.Drafts); err != nil {
-		return err
-	} else if err := r.With.Apply(b); err != nil {
-		return err
-	}
 	if len(r.Drafts) == 0 { // Only With writes, as when a periodic message skips a tick on a full store.
 		b.UpTo(space.Freeing)
 	} else if r.Drafts[0].IsTrace() {
 		b.Optional()
 	}
-	r.engine.appendAll(tx, r.Drafts, r.OneQueue)
+	return r.engine.apply(r.engine.log.In(b), (*Request)(r))
+}
+
+// apply returns an error only if it has changed nothing.
+func (e *Engine) apply(tx *topics.Tx, r *Request) error {
+	if err := tx.Check(r.Drafts); err != nil {
+		return err
+	} else if err := r.With.Apply(tx.Batch); err != nil {
+		return err
+	}
+	e.appendAll(tx, r.Drafts, r.OneQueue)
 	return nil
 }
 

@@ -71,6 +71,8 @@ type Leased struct {
 	Attempt  int           // from 1
 	MaxBatch int           // size of the largest batch that it may be part of; 0 for no limit
 	Saved    []byte        // what earlier attempts have saved, or nil
+	// Repeated says that the message has been leased before, even if that spent no attempt.
+	Repeated bool
 	// NeedsHandOut is false if a lease that is timed already, and has no Watcher, can do without HandOut.
 	NeedsHandOut bool
 }
@@ -121,7 +123,7 @@ func (m *member) Next(ctx context.Context, take delivery.Take, lease *Lease) (Le
 	if stored == nil {
 		return Leased{}, err
 	}
-	return Leased{Record: stored, Topic: l.Topic(), Attempt: l.Attempt(), MaxBatch: l.MaxBatch(), Saved: l.Saved(), NeedsHandOut: l.StoreFirst()}, nil
+	return Leased{Record: stored, Topic: l.Topic(), Attempt: l.Attempt(), MaxBatch: l.MaxBatch(), Saved: l.Saved(), Repeated: l.Repeated(), NeedsHandOut: l.StoreFirst()}, nil
 }
 
 func (m *member) HandOut(ctx context.Context, batch []*Lease, timed bool) error {

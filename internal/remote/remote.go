@@ -41,6 +41,9 @@ type Options struct {
 	Logger         *slog.Logger
 }
 
+// ErrUnreachable reports a call that has changed nothing, because it could not reach the store.
+var ErrUnreachable = errors.New("mq: unreachable")
+
 // Unsupported returns the error for an option or a call that a store cannot honour.
 func Unsupported(feature, store string) error {
 	return fmt.Errorf("mq: %s is not available with %s: %w", feature, store, errors.ErrUnsupported)
@@ -62,9 +65,9 @@ type Connector[Conn any] interface {
 	Connect(Store, Options) (Conn, error)
 }
 
-// Door is embedded in mq.Broker. Its only method is unexported, so it adds nothing to mq's API,
-// and it holds mq's Connector as a type, so its zero value works.
-type Door[Conn any, C Connector[Conn]] struct{}
+// Door is embedded in mq.Broker. Its methods are unexported, so it adds nothing to mq's API,
+// and it holds mq's Connector as a type, so its zero value serves Connect.
+type Door[Conn any, C Connector[Conn]] struct{ host *Host }
 
 func (Door[Conn, C]) connect(s Store, opts Options) (Conn, error) { //nolint:unused // Connect calls it.
 	var connector C

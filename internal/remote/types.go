@@ -8,6 +8,7 @@ import (
 	"github.com/mq/mq/internal/engine/delivery"
 	"github.com/mq/mq/internal/engine/group"
 	"github.com/mq/mq/internal/engine/topics"
+	"github.com/mq/mq/internal/record"
 )
 
 // The types of sending.
@@ -16,6 +17,8 @@ type (
 	Draft   = engine.Draft
 	Result  = engine.Result
 	Due     = engine.Due
+	Once    = engine.Once
+	Digest  = engine.Digest
 )
 
 // The types of transactions, which a Store has if it is also a Transactor.
@@ -58,6 +61,33 @@ const (
 
 // AnyQueue, as a record's queue, lets the store choose.
 const AnyQueue = topics.AnyQueue
+
+// NewDraft returns a draft that takes over a record.
+func NewDraft(r record.Record) Draft { return topics.NewDraft(r, string(r.Topic())) }
+
+// DigestOf returns what stands for a key.
+func DigestOf(key string) Digest { return engine.DigestOf(key) }
+
+// DueAt is for a moment on the wall clock.
+func DueAt(t time.Time) Due { return topics.DueAt(t) }
+
+// delayOrigin stands for the moment at which a store gets a delay. It is far from both ends of a Due's range.
+var delayOrigin = time.Unix(1<<32, 0)
+
+// DueOnArrival is for a delay that the store is to start by its own clock.
+func DueOnArrival(d time.Duration) Due { return topics.DueAfter(clock.Instant{Wall: delayOrigin}, d) }
+
+// MillisOf returns the length of a DueOnArrival, or the Unix time of a DueAt. The other is 0.
+func MillisOf(due Due) (delay, at int64) {
+	t, isDelay := due.Time()
+	if isDelay {
+		return t.UnixMilli() - delayOrigin.UnixMilli(), 0
+	}
+	return 0, t.UnixMilli()
+}
+
+// Signal is a condition variable that can be selected on.
+type Signal = clock.Signal
 
 // LocalClock is embedded in a Store and its Leasers, and has them tell the time by this machine's clock.
 type LocalClock struct{}

@@ -50,6 +50,9 @@ var errStale = errs.New(errs.Stale, "it has been answered, or its lease has ende
 // Attempt numbers the delivery, from 1.
 func (l *Lease) Attempt() int { return l.lease.Attempt }
 
+// Repeated reports whether the message has been leased before.
+func (l *Lease) Repeated() bool { return l.lease.Delivered }
+
 // Topic returns the index of the message's topic in MemberOptions.Topics.
 func (l *Lease) Topic() int { return l.topic }
 

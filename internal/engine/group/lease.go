@@ -151,6 +151,9 @@ func (s *State) Lapse(now time.Time) {
 // Leave releases all that a member holds.
 func (s *State) Leave(member *Member) {
 	member.left = true
+	if member.Held == 0 { // As after each HTTP receive. The search below is through all that others hold too.
+		return
+	}
 	for _, m := range s.slots {
 		if m.holder == member && !m.claimed {
 			s.giveBack(m)

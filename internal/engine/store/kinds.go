@@ -28,6 +28,7 @@ const (
 	kindScheduled    = 's'
 	kindTopic        = 't'
 	kindDedup        = 'u'
+	kindSender       = 'v'
 	kindWait         = 'w'
 	kindRemoved      = 'x'
 
@@ -73,8 +74,9 @@ var kinds = [256]kind{
 	kindFired:     {salvage: adoption.fired, convert: convertFired},
 	kindFiredCopy: {salvage: adoption.ifWhole},
 
-	kindDedup: {use: forDedup, salvage: adoption.firstSend},
-	kindName:  {use: forNames, salvage: adoption.name, convert: convertName},
+	kindDedup:  {use: forDedup, salvage: adoption.firstSend},
+	kindSender: {use: forDedup, salvage: adoption.ifWhole},
+	kindName:   {use: forNames, salvage: adoption.name, convert: convertName},
 
 	kindValue:      {use: forValues, salvage: adoption.value},
 	kindValuePiece: {use: forValues},

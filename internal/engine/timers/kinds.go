@@ -14,7 +14,7 @@ import (
 
 // Kinds returns the kinds of timer that every store has.
 func Kinds(log *topics.Log, groups *delivery.Groups, dedupWindow time.Duration) []Kind {
-	return []Kind{{
+	return []Kind{senders, {
 		// Members skip expired messages by themselves, so these timers may fire a little late.
 		Owners: []Owner{{ID: store.Expiries, Wall: true}}, Pause: 50 * time.Millisecond, Frees: true,
 		Fire: func(b *commit.Batch, t store.Timer) bool { return expire(log.In(b), groups, t) },

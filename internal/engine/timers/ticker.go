@@ -110,19 +110,25 @@ func (t *Ticker) History() (history ticks.History, err error) {
 	return history, err
 }
 
-// Replace returns an operation that stores next as the history and, unless it is zero, sent as the last tick.
-// It fails with ErrTickTaken if the stored history differs from old.
-func (t *Ticker) Replace(old, next ticks.History, sent time.Time) commit.Func {
-	return func(b *commit.Batch) error {
-		if !slices.Equal(b.Ticks(t.name), old) {
-			return ErrTickTaken
-		}
-		b.PutTicks(t.name, next)
-		if !sent.IsZero() {
-			b.PutLastTick(t.name, ticks.Nanos(sent))
-		}
+// TickChange stores Next as the history of a periodic message and, unless it is zero, Sent as its last tick in Unix nanoseconds.
+type TickChange struct {
+	Name      string
+	Old, Next ticks.History
+	Sent      int64
+}
+
+// Apply fails with ErrTickTaken if the stored history differs from Old. For nil it does nothing.
+func (c *TickChange) Apply(b *commit.Batch) error {
+	if c == nil {
 		return nil
+	} else if !slices.Equal(b.Ticks(c.Name), c.Old) {
+		return ErrTickTaken
 	}
+	b.PutTicks(c.Name, c.Next)
+	if c.Sent != 0 {
+		b.PutLastTick(c.Name, c.Sent)
+	}
+	return nil
 }
 
 // Sleep returns when the wall clock has reached until or is set back before from, or when ctx ends.

@@ -15,9 +15,9 @@ func TestOnlyOneTickerReplacesAHistory(t *testing.T) {
 	inBubble(t, func(t *testing.T, r *rig) {
 		r.Start()
 		all, won := timers.NewTickers(r.Log, r.Clock), ticks.History{{Last: 1}}
-		require.NoError(t, r.Queue.Do(t.Context(), all.Open("name").Replace(nil, won, time.Time{})))
+		require.NoError(t, r.Queue.Do(t.Context(), (&timers.TickChange{Name: "name", Next: won}).Apply))
 		loser := all.Open("name")
-		require.Equal(t, timers.ErrTickTaken, r.Queue.Do(t.Context(), loser.Replace(nil, ticks.History{{Last: 2}}, time.Time{})))
+		require.Equal(t, timers.ErrTickTaken, r.Queue.Do(t.Context(), (&timers.TickChange{Name: "name", Next: ticks.History{{Last: 2}}}).Apply))
 		history, err := loser.History()
 		require.NoError(t, err)
 		assert.Equal(t, won, history)
