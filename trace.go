@@ -143,7 +143,7 @@ func (t *tracer) withDeliveryHook(hooks []DeliveryHook, ns record.Namespace) []D
 		},
 		After: func(ctx context.Context, d *Delivery, outcome Outcome, _ error) {
 			trace, _ := ctx.Value(deliveryTraceKey{}).(*deliveryTrace)
-			if trace == nil || outcome == OutcomeReleased || outcome == OutcomeDropped {
+			if trace == nil || outcome == OutcomeReleased || outcome == OutcomeDropped || outcome == OutcomeAborted {
 				return
 			}
 			code := traceFailed

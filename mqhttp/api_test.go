@@ -216,6 +216,20 @@ func TestSteering(t *testing.T) {
 	})
 }
 
+func TestReplaceAndAbort(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t)
+		results := r.expect(http.StatusOK, "POST topics/t/messages",
+			`{"messages": [{"body": "a", "uniqueKey": "A"}, {"body": "b", "uniqueKey": "A", "replace": true}, {"body": "c"}, {"body": "d"}]}`)["results"].([]any)
+		assert.Equal(t, results[0].(object)["id"], results[1].(object)["replaced"])
+		r.expect(http.StatusBadRequest, "POST topics/t/messages", `{"messages": [{"body": "a", "replace": true}], "verbatim": true}`)
+		r.post("topics/t/abort", `{"id": "A"}`)
+		r.expect(http.StatusNotFound, "POST topics/t/abort", `{"id": "A"}`)
+		r.post("topics/t/abort", `{"ref": %q}`, r.all("topics/t/messages?")[0]["ref"])
+		assert.Equal(t, []string{"d"}, column(r.all("topics/t/messages?"), "body"))
+	})
+}
+
 func TestADryRunSaysWhatASeekDoes(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := newRig(t)

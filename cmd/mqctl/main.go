@@ -160,7 +160,7 @@ of the path.`,
 		}
 	}
 	section("Messages:", sendCommand(a), consumeCommand(a), peekCommand(a), lookupCommand(a), statusCommand(a), waitCommand(a))
-	section("Administration:", statsCommand(a), webCommand(a), topicCommand(a), groupCommand(a), scheduledCommand(a), periodicCommand(a), pendingCommand(a), dlqCommand(a))
+	section("Administration:", statsCommand(a), webCommand(a), topicCommand(a), groupCommand(a), abortCommand(a), scheduledCommand(a), periodicCommand(a), pendingCommand(a), dlqCommand(a))
 	section("The file:", compactCommand(a), backupCommand(a), verifyCommand(a), salvageCommand(a))
 	section("RocketMQ:", serveCommand(a), dumpCommand(a), importCommand(a), exportCommand(a))
 	deriveArguments(root)

@@ -150,6 +150,16 @@ func TestSendDelaysAndDeduplicates(t *testing.T) {
 	})
 }
 
+func TestSendReplacesAndAbortEnds(t *testing.T) {
+	path := newPath(t)
+	succeed(t, "send", path, "t", "first", "--unique-key", "k")
+	assert.Regexp(t, "^sent .*, in place of", succeed(t, "send", path, "t", "second", "--unique-key", "k", "--replace"))
+	assert.JSONEq(t, `{"sent": 2, "duplicates": 0, "replaced": 1}`,
+		piping(`{"body":"third","uniqueKey":"k","replace":true}`+"\n"+`{"body":"other","uniqueKey":"o"}`).succeed(t, "send", path, "t", "--json"))
+	assert.Equal(t, "1 message aborted\n", succeed(t, "abort", path, "t", "o"))
+	assert.Equal(t, "third\n", succeed(t, "consume", path, "t", "-g", "g", "--raw"))
+}
+
 func TestSendTakesWhatOnlyOtherWritersCanStore(t *testing.T) {
 	from, to := newPath(t), newPath(t)
 	withBroker(t, from, func(b *mq.Broker) {

@@ -30,6 +30,17 @@ func scheduledCommand(a *app) *cobra.Command {
 	)
 }
 
+func abortCommand(a *app) *cobra.Command {
+	return &cobra.Command{
+		Use:   "abort FILE TOPIC ID [ID...]",
+		Short: "End messages for every group, even if they are running",
+		Long: `End messages, by their ids or unique keys, for every group that has not finished
+them. A running handler is cancelled, and no dead letter is made.`,
+		Example: "  mqctl abort orders.db exports export-17",
+		RunE:    a.onEach(api.Abort, "aborted"),
+	}
+}
+
 func moveCommand(a *app) *cobra.Command {
 	var request api.NewTime
 	return &cobra.Command{

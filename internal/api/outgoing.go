@@ -25,6 +25,7 @@ type outgoing struct {
 	Delay     scalar        `json:"delay,omitzero"`
 	DeliverAt scalar        `json:"deliverAt,omitzero"`
 	Queue     wholeNumber   `json:"queue,omitzero"`
+	Replace   bool          `json:"replace,omitzero"`
 }
 
 // asListed is the other fields of [Message], which one that is sent again may have.
@@ -76,6 +77,7 @@ func (o Outgoing) MarshalJSON() ([]byte, error) {
 		object.labels, object.Base64 = labelsOf(m)
 		object.Flag, object.Queue = wholeNumber{&m.Flag}, wholeNumber{m.Queue}
 		object.ExpireAt, object.DeliverAt = timeText(m.ExpireAt), timeText(m.DeliverAt)
+		object.Replace = m.Replace
 		if m.Delay != 0 {
 			object.Delay = scalar(m.Delay.String())
 		}
@@ -110,7 +112,7 @@ func ParseMessage(line []byte, base mq.Message) (mq.Message, error) {
 	m := mq.Message{
 		Topic: base.Topic, Queue: cmp.Or(in.Queue.value, base.Queue), Body: in.BodyBase64, Keys: in.Keys,
 		Tag: cmp.Or(string(in.Tag), base.Tag), OrderKey: cmp.Or(string(in.OrderKey), base.OrderKey), DedupKey: string(in.DedupKey),
-		UniqueKey: string(in.UniqueKey), ExpireAt: base.ExpireAt, Delay: base.Delay, DeliverAt: base.DeliverAt,
+		UniqueKey: string(in.UniqueKey), Replace: in.Replace || base.Replace, ExpireAt: base.ExpireAt, Delay: base.Delay, DeliverAt: base.DeliverAt,
 	}
 	if in.Body != nil {
 		m.Body = []byte(*in.Body)

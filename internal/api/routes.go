@@ -43,6 +43,7 @@ var (
 	MessageBody   = download("topics/{topic}/message/body", (*Service).soughtBody)
 	ListScheduled = listing("topics/{name}/scheduled", scheduledMessages)
 	Cancel        = route(post, "topics/{name}/cancel", (*Service).cancel)
+	Abort         = route(post, "topics/{name}/abort", (*Service).abort)
 	Reschedule    = route(post, "topics/{name}/reschedule", (*Service).reschedule)
 )
 

@@ -25,6 +25,7 @@ type Sent struct {
 type SendResult struct {
 	ID        string `json:"id"`
 	Duplicate bool   `json:"duplicate"`
+	Replaced string `json:"replaced,omitempty"` // the ID of the message whose place it has taken
 }
 
 func (s *Service) send(ctx context.Context, in Sending) (Sent, error) {
@@ -91,7 +92,7 @@ type batchKey struct{}
 // noteResult is the producer's hook, which is the only way to the results of SendTx.
 func noteResult(ctx context.Context, _ mq.Message, result mq.SendResult, err error) {
 	if b := ctx.Value(batchKey{}).(*batch); err == nil {
-		b.results[b.produced[0]] = SendResult{result.ID, result.Duplicate}
+		b.results[b.produced[0]] = SendResult{result.ID, result.Duplicate, result.Replaced}
 		b.produced = b.produced[1:]
 	}
 }
@@ -99,7 +100,7 @@ func noteResult(ctx context.Context, _ mq.Message, result mq.SendResult, err err
 func (b *batch) appendAlone(ctx context.Context) error {
 	results, err := b.log.Append(ctx, *b.alone)
 	if err == nil {
-		b.results[0] = SendResult{results[0].ID, results[0].Duplicate}
+		b.results[0] = SendResult{ID: results[0].ID, Duplicate: results[0].Duplicate}
 	}
 	return err
 }

@@ -55,6 +55,10 @@ func (s *Service) cancel(ctx context.Context, in Chosen) (None, error) {
 	return s.apply(ctx, in, scheduledMessages, s.b.Cancel)
 }
 
+func (s *Service) abort(ctx context.Context, in Chosen) (None, error) {
+	return s.apply(ctx, in, topicMessages, s.b.Abort)
+}
+
 func (s *Service) retry(ctx context.Context, in Chosen) (None, error) {
 	return s.apply(ctx, in, pendingMessages, s.b.RetryNow)
 }
@@ -120,5 +124,5 @@ type OnePeriodic struct {
 
 func (s *Service) sendPeriodic(ctx context.Context, in OnePeriodic) (SendResult, error) {
 	result, err := s.b.SendNow(ctx, in.Name)
-	return SendResult{ID: result.ID, Duplicate: result.Duplicate}, err
+	return SendResult{ID: result.ID, Duplicate: result.Duplicate, Replaced: result.Replaced}, err
 }

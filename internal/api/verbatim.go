@@ -27,7 +27,7 @@ func verbatimEntry(m mq.Message) (e mq.Entry, ok bool) {
 		return e, false
 	}
 	// These have rules that only a Producer checks.
-	if m.UniqueKey != "" || !m.ExpireAt.IsZero() {
+	if m.UniqueKey != "" || m.Replace || !m.ExpireAt.IsZero() {
 		return e, false
 	}
 	now := time.Now()

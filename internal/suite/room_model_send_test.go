@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"math"
 	"os"
 	"slices"
@@ -232,6 +233,32 @@ func (m *spaceModel) changeDelays() {
 		o.due = at
 		if !moves {
 			m.finish(o, o.groups)
+		}
+	}
+}
+
+// abortOrReplace withdraws some messages of one topic that have a UniqueKey, and that every group has yet to finish.
+func (m *spaceModel) abortOrReplace() {
+	topic, left := m.drawTopic(), anyOf(m.random, 3, 60)
+	if m.mayDrop(topic) || slices.ContainsFunc(m.tallies[topic][:], func(t groupTally) bool { return t.inexact }) {
+		return
+	}
+	for _, number := range slices.Sorted(maps.Keys(m.open[topic])) {
+		o := m.open[topic][number]
+		if left == 0 || o.name == "" || o.groups != 1<<m.groups-1 || !o.expireAt.IsZero() && time.Until(o.expireAt) < time.Second {
+			continue
+		}
+		left--
+		if m.chance(50) {
+			m.must(m.Abort(context.Background(), strconv.Itoa(topic), o.name))
+			m.finish(o, o.groups)
+			continue
+		}
+		message := m.drawMessage(m.maxBody)
+		message.Topic, message.UniqueKey, message.Replace = strconv.Itoa(topic), o.name, true
+		if m.try(func(ctx context.Context) error { return errorOnly(m.sender.Send(ctx, message)) }) {
+			m.finish(o, o.groups)
+			m.noteSent(message)
 		}
 	}
 }

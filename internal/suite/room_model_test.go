@@ -255,6 +255,7 @@ func (m *spaceModel) refill() {
 	for range 4 {
 		m.changeDelays()
 	}
+	m.abortOrReplace()
 	m.reopenAndJoin()
 }
 
@@ -274,7 +275,7 @@ func (m *spaceModel) drawCall() func() {
 	case dice < 65:
 		return m.consumeRound
 	case dice < 85:
-		return anyOf(m.random, m.sendOne, m.sendHalf, m.changeValue, m.changeDelays)
+		return anyOf(m.random, m.sendOne, m.sendHalf, m.changeValue, m.changeDelays, m.abortOrReplace)
 	}
 	return anyOf(m.random, m.changeWhoIsAway, m.discardLetters, m.redriveLetters, m.resolveHalves,
 		m.seek, m.deleteTopic, m.configureTopic, m.pauseAndResume, m.sendBack)
