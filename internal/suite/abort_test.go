@@ -464,6 +464,54 @@ func TestWhatMeetsTheCommitOfAnAbortGoesByItsOutcome(t *testing.T) {
 	}
 }
 
+func TestARepeatInTheCommitOfAnAbortIsNoDuplicate(t *testing.T) {
+	inBubble(t, mq.Options{}, func(t *testing.T, r *rig) {
+		c := r.worker(mq.ConsumerOptions{})
+		id := r.send(victim).ID
+		require.NoError(t, r.expect(c, "victim", 1).Nack(mq.Snooze(time.Hour)))
+		r.duringNextCommit(nil, func() {
+			go func() { assert.NoError(t, r.Abort(t.Context(), "t", id)) }()
+			time.Sleep(time.Millisecond)
+			assert.NoError(t, r.p.SendOneway(t.Context(), victim))
+		})
+		r.sendText("other", "holds up the writer")
+		assert.Equal(t, []string{"victim"}, r.ackReady(c))
+	})
+}
+
+func TestAbortTakesAMessageAndItsRetryFromAReaderOfTheLog(t *testing.T) {
+	inBubble(t, mq.Options{Queues: 1}, func(t *testing.T, r *rig) {
+		sentBack, unread := r.send(victim), r.send(mq.Message{Topic: "t", Body: []byte("unread")})
+		r.sendText("t", "kept")
+		require.NoError(t, r.Log().SendBack(t.Context(), "g", sentBack.CommitLogOffset, time.Minute))
+		require.NoError(t, r.Log().Commit("g", "t", 0, 1))
+		require.NoError(t, r.Flush(t.Context()))
+		r.abort(sentBack.ID)
+		r.abort(unread.ID)
+		time.Sleep(time.Hour)
+		read, err := r.Log().Read("t", 0, 1, 10)
+		require.NoError(t, err)
+		require.Len(t, read, 1)
+		assert.Equal(t, "kept", string(read[0].Body))
+		assert.Empty(t, r.bodies("%RETRY%g"))
+		assert.Equal(t, mq.GroupStats{Group: "g", Topic: "t", Ready: 1, Ended: mq.EndStats{Aborted: 2}}, withoutTimes(r.statsOfGroup("g")))
+	})
+}
+
+func TestAbortFreesAKeysShareOnlyWhenItsHandlerReturns(t *testing.T) {
+	inBubble(t, mq.Options{}, func(t *testing.T, r *rig) {
+		c := r.worker(mq.ConsumerOptions{KeyConcurrency: 1})
+		id := sendAroundVictim(r, 0)
+		first := r.expect(c, "first", 1)
+		require.Nil(t, r.poll(c))
+		r.abort(first.ID)
+		r.abort(id)
+		require.Nil(t, r.poll(c))
+		require.NoError(t, first.Ack())
+		assert.Equal(t, []string{"last"}, r.ackReady(c))
+	})
+}
+
 func TestNoCopyOfAStoreUndoesAnAbort(t *testing.T) {
 	for name, copyTo := range map[string]func(r *rig, path string){
 		"backup": func(r *rig, path string) {
