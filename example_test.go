@@ -1161,6 +1161,51 @@ func ExampleDeliveryHook() {
 	// attempt 2: dead_lettered: no kettle
 }
 
+func ExampleBroker_Abort() {
+	broker, producer, remove := openTemp(mq.Options{})
+	defer remove()
+
+	ctx := context.Background()
+	must(producer.Send(ctx, mq.Message{Topic: "exports", Body: []byte("all orders"), UniqueKey: "export-17"}))
+	consumer := must(broker.NewConsumer(mq.ConsumerOptions{Group: "exporter", Topic: "exports"}))
+	running, stopped := make(chan struct{}), make(chan error)
+	go consumer.Consume(ctx, func(ctx context.Context, _ *mq.Delivery) error { //nolint:errcheck // It ends with the broker.
+		close(running)
+		<-ctx.Done()
+		stopped <- context.Cause(ctx)
+		return ctx.Err()
+	})
+
+	<-running
+	mustSucceed(broker.Abort(ctx, "exports", "export-17"))
+	fmt.Println(errors.Is(<-stopped, mq.ErrAborted))
+	fmt.Println(must(broker.Status(ctx, "exporter", "exports", "export-17")).State)
+	// Output:
+	// true
+	// aborted
+}
+
+// With a Delay, Replace is debounce: the job runs once, a minute after the last edit.
+func ExampleMessage_replace() {
+	broker, producer, remove := openTemp(mq.Options{})
+	defer remove()
+
+	ctx := context.Background()
+	for _, edit := range []string{"draft", "second draft", "final"} {
+		sent := must(producer.Send(ctx, mq.Message{Topic: "reindex", Body: []byte(edit), UniqueKey: "doc-7", Replace: true, Delay: time.Minute}))
+		fmt.Println(edit, "replaced another:", sent.Replaced != "")
+	}
+	for s, err := range broker.Scheduled(ctx, "reindex") {
+		mustSucceed(err)
+		fmt.Printf("%s is waiting\n", s.Body)
+	}
+	// Output:
+	// draft replaced another: false
+	// second draft replaced another: true
+	// final replaced another: true
+	// final is waiting
+}
+
 func ExampleBroker_Reschedule() {
 	broker, producer, remove := openTemp(mq.Options{})
 	defer remove()
@@ -1181,7 +1226,7 @@ func ExampleBroker_Reschedule() {
 	// table-1 1:00PM
 }
 
-// Reschedule keeps a message's body and ExpireAt. To change those, replace it in one Update.
+// An Update's Cancel takes effect before its sends, which may use the key again.
 func ExampleTx_Cancel() {
 	broker, producer, remove := openTemp(mq.Options{})
 	defer remove()

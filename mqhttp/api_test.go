@@ -221,7 +221,7 @@ func TestReplaceAndAbort(t *testing.T) {
 		r := newRig(t)
 		results := r.expect(http.StatusOK, "POST topics/t/messages",
 			`{"messages": [{"body": "a", "uniqueKey": "A"}, {"body": "b", "uniqueKey": "A", "replace": true}, {"body": "c"}, {"body": "d"}]}`)["results"].([]any)
-		assert.Equal(t, results[0].(object)["id"], results[1].(object)["replaced"])
+		assert.Equal(t, results[0].(map[string]any)["id"], results[1].(map[string]any)["replaced"])
 		r.expect(http.StatusBadRequest, "POST topics/t/messages", `{"messages": [{"body": "a", "replace": true}], "verbatim": true}`)
 		r.post("topics/t/abort", `{"id": "A"}`)
 		r.expect(http.StatusNotFound, "POST topics/t/abort", `{"id": "A"}`)

@@ -78,11 +78,13 @@ func storeOf(t testing.TB, data []byte) string {
 //     the topic "echo", so that it knows of all that was ever stored. Its keys take turns.
 //
 // A third group, "idle", receives nothing. It has the topics "unique", whose keys
-// are therefore never freed, and "fleeting", whose messages all expire.
+// are therefore never freed, and "fleeting", whose messages all expire. It also has "debounced", whose
+// messages replace each other, and "aborted", whose messages are aborted while "runner" has them.
 type workload struct {
 	*mq.Broker
 	p            *mq.Producer
 	plain, exact *mq.Consumer
+	runner       *mq.Consumer
 	note         func(fact, name string) // see workFacts
 	failed       func(error)
 	unflushed    []string
@@ -128,7 +130,11 @@ func newWorkload(b *mq.Broker, note func(fact, name string), failed func(error))
 	if err != nil {
 		return nil, err
 	}
-	if _, err := b.NewConsumer(mq.ConsumerOptions{Group: "idle", Topics: []string{"unique", "fleeting"}}); err != nil {
+	if _, err := b.NewConsumer(mq.ConsumerOptions{Group: "idle", Topics: []string{"unique", "fleeting", "debounced", "aborted"}}); err != nil {
+		return nil, err
+	}
+	w.runner, err = b.NewConsumer(mq.ConsumerOptions{Group: "runner", Topic: "aborted", Ordered: true, MaxAttempts: -1})
+	if err != nil {
 		return nil, err
 	}
 	opts := mq.ConsumerOptions{Group: "plain", Topics: workTopics, MaxAttempts: -1, Backoff: []time.Duration{5 * time.Millisecond}}
@@ -243,7 +249,32 @@ func (w *workload) steer(run string, n int) {
 		if n == 9 && w.check(w.Pause(ctx, "idle")) {
 			w.note("paused", "idle")
 		}
+	case 11:
+		m.Topic, m.Delay, m.OrderKey = "aborted", 0, "all"
+		if _, err := w.p.Send(ctx, m); w.check(err) {
+			w.abortOne()
+		}
+	case 13:
+		m.Topic, m.Delay, m.UniqueKey, m.Replace = "debounced", 0, "one", true
+		if sent, err := w.p.Send(ctx, m); w.check(err) {
+			w.note("debounced", name)
+			w.note("withdrawn", sent.Replaced)
+		}
 	}
+}
+
+// abortOne aborts a message that is running.
+func (w *workload) abortOne() {
+	ctx, cancel := context.WithTimeout(context.Background(), 10*time.Millisecond)
+	defer cancel()
+	d, err := w.runner.Receive(ctx)
+	if !w.check(err) {
+		return
+	}
+	if w.check(w.Abort(context.Background(), "aborted", d.ID)) {
+		w.note("withdrawn", d.ID)
+	}
+	w.check(d.Release())
 }
 
 const workTick = 20 * time.Millisecond
@@ -342,6 +373,7 @@ func (w *workload) answerExact(patience time.Duration) bool {
 //	acking     "plain" may ack it     flushed  and did, before a Flush
 //	kept       a unique key or a tick was sent        fleeting  it was sent to expire
 //	paused     the group was paused   saved    "plain" saved a value with it
+//	debounced  it was sent with Replace               withdrawn  the message with this ID was aborted or replaced
 type workFacts struct {
 	mu    sync.Mutex
 	names map[string]map[string]bool
@@ -418,7 +450,7 @@ func (f *workFacts) audit(t *testing.T, b *mq.Broker) (faults []string) {
 			require.NoError(t, d.Ack())
 		}
 	}
-	return slices.Concat(faults, f.auditSteering(t, b, stats), f.compare(stored, open))
+	return slices.Concat(faults, f.auditSteering(t, b, stats), f.auditWithdrawals(t, w, stats), f.compare(stored, open))
 }
 
 func (f *workFacts) allowsSaved(name string, value []byte) bool {
@@ -476,6 +508,36 @@ func (f *workFacts) auditSteering(t *testing.T, b *mq.Broker, stats mq.Stats) (f
 	for _, g := range stats.Groups {
 		if f.names["paused"][g.Group] && !g.Paused || g.Topic == "fleeting" && g.Expired != fleeting.Total {
 			fault("a pause or an expiry is lost: %+v", g)
+		}
+	}
+	return faults
+}
+
+// auditWithdrawals checks that no abort or replacement is undone, and that each group has counted each once.
+func (f *workFacts) auditWithdrawals(t *testing.T, w *workload, stats mq.Stats) (faults []string) {
+	fault := func(format string, args ...any) { faults = append(faults, fmt.Sprintf(format, args...)) }
+	for _, topic := range stats.Topics {
+		if topic.Name != "aborted" && topic.Name != "debounced" {
+			continue
+		}
+		for _, r := range collect(t, w.Messages(t.Context(), topic.Name, mq.Earliest)) {
+			if f.names["withdrawn"][r.ID] {
+				fault("%s was aborted or replaced, and is back", r.Keys[0])
+			}
+			if topic.Name == "aborted" {
+				d, name := w.next(w.runner, time.Second)
+				if name != r.Keys[0] || d.Ack() != nil {
+					fault("the runner gets %q, and not %s", name, r.Keys[0])
+				}
+			}
+		}
+		if topic.Name == "debounced" && (topic.Messages != min(topic.Total, 1) || topic.Total < int64(len(f.names["debounced"]))) {
+			fault("%d were sent with Replace, but the counts are %+v", len(f.names["debounced"]), topic)
+		}
+		for _, g := range stats.Groups {
+			if g.Topic == topic.Name && (g.Ready != topic.Messages || g.Ended.Aborted+g.Ended.Replaced != topic.Total-topic.Messages) {
+				fault("the counts %+v do not go with %+v", g, topic)
+			}
 		}
 	}
 	return faults

@@ -139,12 +139,37 @@ func requireJobs(t *testing.T, data []byte, version int) {
 	})
 }
 
+// addWithdrawals comes last, so that the killed specimen has an abort which the group's rows do not show yet.
+func addWithdrawals(r *rig) {
+	c := r.consumer(mq.ConsumerOptions{Group: "exporter", Topic: "exports", Ordered: true})
+	for _, body := range []string{"aborted", "replaced", "kept"} {
+		r.send(mq.Message{Topic: "exports", Body: []byte(body), OrderKey: "all", UniqueKey: fmt.Sprint(body == "aborted"), Replace: true})
+	}
+	r.receive(c)
+	require.NoError(r.t, r.Abort(r.t.Context(), "exports", "true"))
+	synctest.Wait()
+}
+
+func requireWithdrawals(t *testing.T, data []byte) {
+	synctest.Test(t, func(t *testing.T) {
+		b, err := openSpecimen(storeOf(t, data))
+		require.NoError(t, err)
+		defer b.Close()
+		r := &rig{Broker: b, t: t}
+		assert.Equal(t, []string{"kept"}, r.ackReady(r.consumer(mq.ConsumerOptions{Group: "exporter", Topic: "exports", Ordered: true})))
+		groups := r.stats().Groups
+		i := slices.IndexFunc(groups, func(g mq.GroupStats) bool { return g.Group == "exporter" })
+		assert.Equal(t, mq.EndStats{Acked: 1, Aborted: 1, Replaced: 1}, groups[i].Ended)
+	})
+}
+
 // TestTodaysSpecimenOpensWhole also writes the files of a new format version, if asked.
 func TestTodaysSpecimenOpensWhole(t *testing.T) {
 	files := map[string][]byte{}
 	synctest.Test(t, func(t *testing.T) {
 		r := buildSpecimen(t, 0)
 		addJobs(r)
+		addWithdrawals(r)
 		files[".db.gz"] = contentsOf(t, r.path)
 		require.NoError(t, r.Close())
 		files["-closed.db.gz"] = contentsOf(t, r.path)
@@ -152,6 +177,7 @@ func TestTodaysSpecimenOpensWhole(t *testing.T) {
 	for suffix, data := range files {
 		requireWholeSpecimen(t, data)
 		requireJobs(t, data, 3)
+		requireWithdrawals(t, data)
 		requireSaved(t, data)
 		if *specimenPrefix != "" {
 			var packed bytes.Buffer

@@ -60,7 +60,7 @@ func (m *modelRun) compare() {
 		m.compareScheduled(ts.Name)
 		least, most := tp.expiredBounds()
 		require.Equal(m.t, mq.TopicStats{
-			Name: ts.Name, Queues: 4, Messages: int64(len(kept)), Total: int64(len(tp.messages)), Delayed: int64(len(tp.delayed)),
+			Name: ts.Name, Queues: 4, Messages: int64(len(kept)), Total: int64(len(tp.messages)) + tp.withdrawn, Delayed: int64(len(tp.delayed)),
 			Expired: min(max(ts.Expired, least), most),
 		}, ts)
 	}

@@ -24,7 +24,7 @@ type modelEnds struct {
 func (g *modelGroup) end(j *modelJob, reason string) {
 	g.jobs = slices.DeleteFunc(g.jobs, func(other *modelJob) bool { return other == j })
 	c := &g.ends.counts
-	*map[string]*int64{"acked": &c.Acked, "dead": &c.Dead, "abandoned": &c.Abandoned, "expired": &c.Expired, "skipped": &c.Skipped}[reason]++
+	*map[string]*int64{"acked": &c.Acked, "dead": &c.Dead, "abandoned": &c.Abandoned, "expired": &c.Expired, "skipped": &c.Skipped, "aborted": &c.Aborted, "replaced": &c.Replaced}[reason]++
 	if j.copy == notRedriven {
 		g.ends.reasons[j.modelMessage] = reason
 	}
@@ -71,7 +71,9 @@ func (m *modelRun) compareEnds(g *modelGroup, got mq.EndStats) mq.EndStats {
 	}
 	if modelGroups[g.name].opts.Where != "" { // An unwanted message ends by whatever reaches it first.
 		want.Filtered, want.Skipped, want.Expired = max(filtered, got.Filtered), max(want.Skipped, got.Skipped), max(want.Expired, got.Expired)
-		require.LessOrEqual(m.t, want.Filtered+want.Skipped-g.ends.counts.Skipped+want.Expired-g.ends.counts.Expired, g.ends.unwanted)
+		want.Aborted, want.Replaced = max(want.Aborted, got.Aborted), max(want.Replaced, got.Replaced)
+		sum := func(e mq.EndStats) int64 { return e.Filtered + e.Skipped + e.Expired + e.Aborted + e.Replaced }
+		require.LessOrEqual(m.t, sum(want)-sum(g.ends.counts), g.ends.unwanted)
 	}
 	return want
 }

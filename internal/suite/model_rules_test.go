@@ -43,6 +43,7 @@ type modelMessage struct {
 	expired     bool      // only groups that have not finished it still see it
 	// expiredUnfinished says that its ExpireAt came before some group had finished it.
 	expiredUnfinished bool
+	aborted           bool // if it is still in its topic, that has ended only its redriven letters
 }
 
 type modelTopic struct {
@@ -50,6 +51,7 @@ type modelTopic struct {
 	groups            map[string]*modelGroup
 	unique            map[string]*modelMessage // the latest that was given each UniqueKey
 	broadcast         bool                     // a broadcast consumer may have read it
+	withdrawn         int64                    // so many have been aborted or replaced, and are no longer among messages
 	hadGroup          bool                     // since expiry was last looked at
 }
 

@@ -92,6 +92,9 @@ func (m *modelRun) compareStatus(g *modelGroup, message *modelMessage, s mq.Stat
 		if message.expired { // Its record may be gone.
 			states = append(states, mq.StateEnded)
 		}
+		if message.aborted {
+			states = append(states, mq.StateAborted)
+		}
 		require.Contains(m.t, states, s.State, about)
 	}
 }

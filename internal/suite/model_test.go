@@ -71,6 +71,7 @@ func (m *modelRun) run() {
 		{12, m.join}, {3, m.leave}, {3, m.seek}, {5, m.redriveOrDiscard}, {1, m.deleteSomething},
 		{2, m.restart}, {1, m.compact}, {8, m.compare}, {12, m.save},
 		{15, m.sendSteered}, {8, m.cancelOrReschedule}, {6, m.retryNowOrAbandon}, {6, m.pauseOrResume},
+		{8, m.abort}, {8, m.replace},
 	} {
 		steps = append(steps, slices.Repeat([]func(){step.do}, step.weight)...)
 	}

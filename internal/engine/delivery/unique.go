@@ -45,6 +45,9 @@ func (u *repeats) standingsTo(t *topics.Topic, m store.Named, inTopic bool) (gro
 	g := u.groups
 	g.mu.Lock()
 	defer g.mu.Unlock()
+	if g.staged[m.LogOffset] != nil { // This commit aborts it, which the groups have yet to learn.
+		return standings{}
+	}
 	u.repeated[m.LogOffset] = true
 	pulled := t.IsPulled(m.LogOffset)
 	if len(g.readers[t]) == 0 {
