@@ -35,6 +35,7 @@ type sender struct {
 	result   struct {
 		Sent       int64  `json:"sent"`
 		Duplicates int64  `json:"duplicates"`
+		Replaced   int64  `json:"replaced,omitzero"`
 		ID         string `json:"id,omitempty"` // It is set if there was one message.
 	}
 }
@@ -49,8 +50,8 @@ and the topic if need be. Blank lines are passed over.
 
 With --json, each line is an object such as "peek --json" prints, with "body" or
 "bodyBase64", and any of "tag", "keys", "properties", "flag", "orderKey",
-"dedupKey", "uniqueKey", "delay", "deliverAt", "expireAt" and "queue". A message
-from "scheduled list" or "pending list" keeps the time at which it is due.
+"dedupKey", "uniqueKey", "replace", "delay", "deliverAt", "expireAt" and "queue".
+A message from "scheduled list" or "pending list" keeps the time when it is due.
 
 A bad line stops the command. All lines before it are sent, and none after.`,
 		Example: `  mqctl send orders.db orders 'order 1' --tag new --key A-1 --delay 30s
@@ -69,6 +70,7 @@ A bad line stops the command. All lines before it are sent, and none after.`,
 	flags.StringVar(&s.base.OrderKey, "order-key", "", "messages with the same one stay in order")
 	flags.StringVar(&s.base.DedupKey, "dedup-key", "", "store BODY or the whole input only if this key is new")
 	flags.StringVar(&s.base.UniqueKey, "unique-key", "", "store BODY or the whole input only if no message with this key is still waiting")
+	flags.BoolVar(&s.base.Replace, "replace", false, "take the place of the message that is waiting under the unique key")
 	durationFlag(cmd, &s.opts.DedupWindow, "dedup-window", "", "forget the store's dedup keys that are older (default none)")
 	durationFlag(cmd, &s.base.Delay, "delay", "", "hold messages back this long")
 	parsedFlag(cmd, &s.base.DeliverAt, timetext.ParseTime, "at", "time", "", "hold messages back until then")
@@ -87,6 +89,8 @@ func (s *sender) checkFlags(cmd *cobra.Command, args []string) error {
 		return errors.New(`--dedup-key would store one line only; with --json, give each its own "dedupKey"`)
 	} else if s.base.UniqueKey != "" && !hasBody && !s.whole {
 		return errors.New(`--unique-key would store one line only; with --json, give each its own "uniqueKey"`)
+	} else if s.base.Replace && s.base.UniqueKey == "" && (!s.json || hasBody || s.whole) {
+		return errors.New("--replace needs --unique-key")
 	}
 	s.base.Topic, s.base.Properties = args[1], map[string]string{}
 	if cmd.Flags().Changed("queue") {
@@ -141,6 +145,8 @@ func (s *sender) run(args []string) error {
 		return err
 	}
 	switch r := s.result; {
+	case r.ID != "" && r.Replaced == 1:
+		return report(s.app, r, "sent %s, in place of the message that was waiting", r.ID)
 	case r.ID != "" && r.Sent == 1:
 		return report(s.app, r, "sent %s", r.ID)
 	case r.ID != "":
@@ -156,6 +162,9 @@ func (s *sender) tally(result api.SendResult) {
 	s.result.ID = ""
 	if s.result.Sent+s.result.Duplicates == 0 {
 		s.result.ID = result.ID
+	}
+	if result.Replaced != "" {
+		s.result.Replaced++
 	}
 	if result.Duplicate {
 		s.result.Duplicates++
