@@ -117,7 +117,7 @@ func TestSelectionOutlastsPagesAndStaysInReach(t *testing.T) {
 	p.press(kb.Enter)
 	p.seesFirstBody("orders 10")
 	assert.Equal(t, "Next", p.focused())
-	p.seesInView(`control("Next")`)
+	p.seesInView(`document.activeElement`)
 	p.openFirst("#/groups/billing/dead?order=oldest")
 	p.do(`history.back()`)
 	p.sees(".choice", "1 selected")

@@ -113,7 +113,6 @@ async function apply(action, group, requests, expected) {
   const isGone = await get(address(["groups", group])).then(() => false, ({ code }) => code === "not-found");
   if (isGone) {
     go(["groups"]);
-  } else {
   }
   return `${report(taken)}.${taken < expected ? ` ${count(expected - taken)} had already gone.` : ""}`;
 }

@@ -68,7 +68,7 @@ function bulkBar(group, filter, refs, selection) {
   return h("div.toolbar.bulk.pinned", { key: "bulk" },
     choice([`${count(selected.size)} selected`, elsewhere > 0 && `, ${count(elsewhere)} elsewhere`]),
     button("Clear", clear, "quiet"),
-    h("span.hint", {}, "Enter on a box comes here"),
+    h("span.hint", {}, "Press Enter for the actions"),
     h("div.actions", {}, selectionButtons(group, elsewhere)));
 }
 
