@@ -423,6 +423,22 @@ func TestMessagesLeaveTheMiddleAndTheHeadOfAKeysBacklog(t *testing.T) {
 	})
 }
 
+func TestAnAbortedMessageCountsForItsKeyUntilItIsAnswered(t *testing.T) {
+	inBubble(t, mq.Options{}, func(t *testing.T, r *rig) {
+		r.sendByKey(backlogOf("a", 5)...)
+		c := r.worker(mq.ConsumerOptions{KeyConcurrency: 1})
+		running := r.expect(c, "a1", 1)
+		require.Nil(t, r.poll(c))
+		pending := collect(t, r.Pending(t.Context(), "g"))
+		for _, i := range []int{0, 1, 3} {
+			require.NoError(t, r.Abort(t.Context(), "t", pending[i].ID))
+		}
+		require.Nil(t, r.poll(c))
+		require.NoError(t, running.Ack())
+		require.Equal(t, []string{"a3", "a5"}, r.ackReady(c))
+	})
+}
+
 func TestAFullStoreDrainsWhereKeysTakeTurns(t *testing.T) {
 	for _, joinsLate := range []bool{false, true} {
 		inBubble(t, mq.Options{MaxBytes: 4 << 20, Retention: -1}, func(t *testing.T, r *rig) {
