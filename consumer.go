@@ -145,7 +145,7 @@ func (c *Consumer) gather(ctx context.Context, batch []*Delivery, max int) ([]*D
 		if len(batch) >= max {
 			break
 		}
-		take.Others = len(batch)
+		take.Others, take.Room = len(batch), max-len(batch)
 		d, leased, _ = c.next(ctx, take) // An error ends the batch, and will come again from the next call.
 	}
 	return batch, nil

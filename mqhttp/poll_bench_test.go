@@ -56,7 +56,7 @@ func BenchmarkAnswerBesideUnanswered(b *testing.B) {
 			}
 			require.NoError(b, r.Flush(b.Context()))
 			for left := unanswered; left > 0; {
-				left -= len(r.receive(`, "max": 500, "ackTimeout": "1h"`))
+				left -= len(r.receive(fmt.Sprintf(`, "max": %d, "ackTimeout": "1h"`, min(left, 500))))
 			}
 			b.ResetTimer()
 			for range b.N {

@@ -24,6 +24,7 @@ type Take struct {
 	// Until, or as soon as nothing more can come before those are answered.
 	ForBatch bool
 	Others   int // the size of that batch so far
+	Room     int // how many more it could take, for a Leaser that fetches several at once
 	Until    Deadline
 	// Trial is for a lease that only shows that a message is ready, and is released. It spends no rate.
 	Trial bool

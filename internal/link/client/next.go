@@ -104,7 +104,7 @@ func (m *member) awaitServerLocked() {
 }
 
 func (m *member) askLocked(take remote.Take) *asking {
-	want := link.Want{Most: min(take.Others, link.MaxTaken), ForBatch: take.ForBatch, Trial: take.Trial, Others: take.Others, Wait: max(m.Until(take.Until), 0)}
+	want := link.Want{Most: min(take.Room, link.MaxTaken), ForBatch: take.ForBatch, Trial: take.Trial, Others: take.Others, Wait: max(m.Until(take.Until), 0)}
 	if take.Others == 0 && !take.Trial {
 		want.Most = m.ahead.window()
 	}
