@@ -145,7 +145,7 @@ func (f *Facts) ofAbsence(s *Subscription) []Concern {
 // ofPace is for a subscription whose consumers should be at work. They have twice the time that they usually take.
 func (f *Facts) ofPace(s *Subscription) (all []Concern) {
 	waitingSince := s.WaitingSince
-	if s.Limited {
+	if s.Limited || s.KeyOutage.Count > 0 { // Messages are then meant to wait.
 		waitingSince = 0
 	}
 	dueSince := min(cmp.Or(waitingSince, f.Now), cmp.Or(s.SilentSince, f.Now))
