@@ -9,6 +9,7 @@ import (
 
 	"github.com/mq/mq/internal/attach"
 	"github.com/mq/mq/internal/engine"
+	"github.com/mq/mq/internal/engine/timers"
 	"github.com/mq/mq/internal/errs"
 	"github.com/mq/mq/internal/guard"
 	"github.com/mq/mq/internal/record"
@@ -166,6 +167,9 @@ func (b *Broker) describe() attach.Broker {
 		MaxMessageSize: b.opts.MaxMessageSize, Retention: b.opts.Retention, Logger: b.opts.Logger, Closers: &b.closers,
 		CountSeek: func(group, topic string, to attach.Position) (replayed, skipped int64, err error) {
 			return b.engine.Groups().CountSeek(group, topic, engine.Position{Latest: to.Latest, Timed: to.Timed, Time: to.Time})
+		},
+		DueAt: func(logOffset int64) (time.Time, bool) {
+			return timers.DueAt(b.engine.Log(), b.engine.Queue().Clock(), logOffset)
 		},
 		RetryAt: b.engine.Groups().RetryAt,
 	}

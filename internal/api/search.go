@@ -8,7 +8,6 @@ import (
 	"math"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/mq/mq"
 	"github.com/mq/mq/internal/record"
@@ -182,7 +181,7 @@ func (s *Service) copyAt(ctx context.Context, offset int64) (_ Message, topic st
 	}
 	topic = raw.Topic
 	list, name, place, state := source(topicMessages), raw.Topic, ref{offset: offset}, mq.State("")
-	if due, isDelayed := s.dueOf(ctx, raw); isDelayed {
+	if due, isDelayed := s.about.DueAt(offset); isDelayed {
 		topic = raw.Property(record.PropRealTopic)
 		list, name, place.due, state = scheduledMessages, topic, due.UnixMilli(), mq.StateScheduled
 	} else if record.IsDeadTopic(raw.Topic) {
@@ -194,16 +193,4 @@ func (s *Service) copyAt(ctx context.Context, offset int64) (_ Message, topic st
 		m.Topic = cmp.Or(raw.Property(record.PropOrigin), m.Topic)
 	}
 	return m, topic, err
-}
-
-// dueOf returns when a record is due, if it is scheduled.
-func (s *Service) dueOf(ctx context.Context, raw mq.RawRecord) (time.Time, bool) {
-	if record.IsWaitingTopic(raw.Topic) {
-		for waiting, err := range s.b.Scheduled(ctx, raw.Property(record.PropRealTopic)) {
-			if err == nil && waiting.CommitLogOffset == raw.CommitLogOffset {
-				return waiting.Due, true
-			}
-		}
-	}
-	return time.Time{}, false
 }

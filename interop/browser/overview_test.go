@@ -44,7 +44,7 @@ func TestOverviewShowsEveryConcernWithItsCause(t *testing.T) {
 
 	p.click("Pending work of billing")
 	p.seesExactly(column("Last error"), "the bank is down")
-	p.seesExactly(".ends > div", "Out of attempts1")
+	p.seesExactly(".ends > div", "Failed for good1")
 	p.click("Dead letters of billing")
 	p.seesExactly(column("Last error"), "card declined")
 }

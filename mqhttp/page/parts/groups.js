@@ -50,7 +50,7 @@ export function groupsTable(groups) {
 // endings names the fields of a group's `ended`.
 const endings = {
   acked: "Acked",
-  dead: "Out of attempts",
+  dead: "Failed for good",
   abandoned: "Abandoned",
   aborted: "Aborted",
   replaced: "Replaced",
