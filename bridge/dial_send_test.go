@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -187,4 +188,23 @@ func TestDialHasTransactions(t *testing.T) {
 	await(t, "both checks", func() bool { return len(checked) >= 2 })
 	s.send(conn, s.keyed("k", "last"))
 	assert.Equal(t, []string{"last"}, s.bodies(c, 1))
+}
+
+// A busy broker turns sends away, and takes its time to tell the name servers of a new topic.
+func TestDialWaitsForTheRouteOfATopicThatItHasCreated(t *testing.T) {
+	t.Parallel()
+	const askRoute, busy, noTopic = 105, 2, 17
+	var sends atomic.Int32
+	known := time.Now().Add(7 * time.Second)
+	s := siteAt(t, mqtest.ServeWith(t, mqtest.New(t), remoting.Options{Inject: func(r remoting.Request) remoting.Fault {
+		if r.Code == askRoute && r.Topics[0] != "TBW102" && time.Now().Before(known) {
+			return remoting.Fault{Code: noTopic}
+		} else if r.Code == askSend && sends.Add(1) <= 3 {
+			return remoting.Fault{Code: busy}
+		}
+		return remoting.Fault{}
+	}}))
+	conn := s.dial()
+	s.send(conn, s.message("x"))
+	assert.Equal(t, []string{"x"}, s.bodies(s.consumer(conn, mq.ConsumerOptions{}), 1))
 }

@@ -1,13 +1,14 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"math"
 	"slices"
 	"strconv"
-	"time"
+	"strings"
 
 	"github.com/mq/mq"
 	"github.com/mq/mq/bridge/internal/outage"
@@ -78,38 +79,52 @@ func LogOffsetIn(offsetID string) int64 {
 	return offset
 }
 
-// Create makes a topic at each broker that creates topics on first use, and waits for its route. It
-// gives ErrNoRoute if none does. A topic that a broker has already stays as it is.
+// Create makes a topic at each broker that creates topics on first use, and waits until its route has them
+// all, or ctx ends. It gives ErrNoRoute only if none does. A topic that a broker has already stays as it is.
 //
 // The request is a send to a queue that cannot exist: a broker creates the topic before it refuses
 // that. The request that is meant for the purpose needs an administrator, and overwrites a topic.
 func (c *Client) Create(ctx context.Context, topic string) error {
+	const noQueue = math.MaxInt32
 	template, err := c.WriteRoute(ctx, record.TemplateTopic)
 	if err != nil {
 		return err
 	}
-	template = slices.DeleteFunc(template, func(q Queue) bool { return q.ID != 0 })
-	var refusal *Refusal
-	creating := len(template)
-	for _, q := range template {
-		_, err := c.Send(ctx, Queue{topic, q.Broker, math.MaxInt32, q.Addr}, mq.RawRecord{Body: []byte{0}})
-		if err != nil && !errors.As(err, &refusal) {
-			return fmt.Errorf("creating topic %q: %s", topic, err.Error()) // It must not pass for the error of a real send.
-		} else if err != nil && (refusal.Code == codeNoTopic || refusal.Code == codeNoPermission) {
-			creating--
-		}
-	}
-	for deadline := time.Now().Add(briefTimeout); ; outage.Pause(ctx, outage.MinPause) {
-		queues, err := c.Route(ctx, topic)
-		brokers := len(slices.DeleteFunc(queues, func(q Queue) bool { return q.ID != 0 }))
-		late := creating == 0 || ctx.Err() != nil || time.Now().After(deadline)
+	created, denial := 0, ErrNoRoute
+	for _, q := range onePerBroker(template) {
+		refusal, err := c.provokeRefusal(ctx, Queue{topic, q.Broker, noQueue, q.Addr})
 		switch {
-		case err == nil && (late || brokers >= creating):
-			return nil
-		case late && refusal != nil:
-			return fmt.Errorf("%w, and %s", err, refusal.Error())
-		case late:
-			return err
+		case err != nil:
+			return fmt.Errorf("creating topic %q: %w", topic, err)
+		case strings.Contains(refusal.Remark, strconv.Itoa(noQueue)): // A 4.x broker has one code for this and for a denial.
+			created++
+		default:
+			denial = fmt.Errorf("%w, and %w", ErrNoRoute, refusal)
 		}
 	}
+	if created == 0 {
+		return denial
+	}
+	for ; ctx.Err() == nil; outage.Pause(ctx, outage.MinPause) {
+		if queues, _ := c.Route(ctx, topic); len(onePerBroker(queues)) >= created {
+			return nil
+		}
+	}
+	return fmt.Errorf("topic %q has been created, and the name servers have yet to hear of it", topic)
+}
+
+// provokeRefusal sends to a queue that does not exist, until the broker is not too busy to look.
+func (c *Client) provokeRefusal(ctx context.Context, q Queue) (refusal *Refusal, _ error) {
+	for ; ; outage.Pause(ctx, 4*outage.MinPause) {
+		_, err := c.Send(ctx, q, mq.RawRecord{Body: []byte{0}})
+		if !errors.As(err, &refusal) {
+			return nil, cmp.Or(err, fmt.Errorf("%s has taken a send to queue %d", q.Addr, q.ID))
+		} else if !refusal.IsPassing() {
+			return refusal, nil
+		}
+	}
+}
+
+func onePerBroker(route []Queue) []Queue {
+	return slices.DeleteFunc(route, func(q Queue) bool { return q.ID != 0 })
 }

@@ -39,6 +39,8 @@ type topic struct {
 	steady []cluster.Queue // the same, and the queues that have dropped out of it
 	routed time.Time
 	turn   int
+	// creating says that the route may lack brokers that are about to join it, which would move the keys.
+	creating bool
 }
 
 func newTopic(s *Sender, name string) *topic {
@@ -95,10 +97,13 @@ func (t *topic) refreshRoute() error {
 	if time.Since(t.routed) < routeLifetime {
 		return nil
 	}
-	ctx, client := context.Background(), t.sender.client
+	ctx, cancel := context.WithTimeout(context.Background(), answerTimeout)
+	defer cancel()
+	client := t.sender.client
 	route, err := client.WriteRoute(ctx, t.name)
-	if errors.Is(err, cluster.ErrNoRoute) && t.live == nil {
+	if t.creating || errors.Is(err, cluster.ErrNoRoute) && t.live == nil {
 		err = client.Create(ctx, t.name)
+		t.creating = err != nil && !errors.Is(err, cluster.ErrNoRoute)
 		if err == nil {
 			route, err = client.WriteRoute(ctx, t.name)
 		} else if masters, _ := client.Masters(ctx); len(masters) > 0 && errors.Is(err, cluster.ErrNoRoute) {
