@@ -32,7 +32,7 @@ func documentedRoutes(t *testing.T) (reads, changes []string) {
 			}
 		}
 	}
-	require.Len(t, reads, 17)
+	require.Len(t, reads, 18)
 	require.Len(t, changes, 18)
 	return reads, changes
 }

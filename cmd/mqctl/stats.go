@@ -146,6 +146,8 @@ func (a *app) listEnds(groups []mq.GroupStats) error {
 		number("DROPPED", func(g mq.GroupStats) int64 { return g.Ended.Dropped }),
 		number("FILTERED", func(g mq.GroupStats) int64 { return g.Ended.Filtered }),
 		number("SKIPPED", func(g mq.GroupStats) int64 { return g.Ended.Skipped }),
+		number("ABORTED", func(g mq.GroupStats) int64 { return g.Ended.Aborted }),
+		number("REPLACED", func(g mq.GroupStats) int64 { return g.Ended.Replaced }),
 		number("DAMAGED", func(g mq.GroupStats) int64 { return g.Ended.Damaged }),
 	)
 	if len(reasons) == 0 {

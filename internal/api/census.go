@@ -177,7 +177,7 @@ func addEnds(a, b mq.EndStats) mq.EndStats {
 	return mq.EndStats{
 		Acked: a.Acked + b.Acked, Dead: a.Dead + b.Dead, Abandoned: a.Abandoned + b.Abandoned, Discarded: a.Discarded + b.Discarded,
 		Expired: a.Expired + b.Expired, Dropped: a.Dropped + b.Dropped, Filtered: a.Filtered + b.Filtered,
-		Skipped: a.Skipped + b.Skipped, Damaged: a.Damaged + b.Damaged,
+		Skipped: a.Skipped + b.Skipped, Aborted: a.Aborted + b.Aborted, Replaced: a.Replaced + b.Replaced, Damaged: a.Damaged + b.Damaged,
 	}
 }
 
