@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"testing"
 
+	"github.com/chromedp/cdproto/input"
 	"github.com/chromedp/chromedp"
 	"github.com/chromedp/chromedp/kb"
 	"github.com/stretchr/testify/assert"
@@ -123,7 +124,9 @@ func TestSelectionOutlastsPagesAndStaysInReach(t *testing.T) {
 	p.sees(".choice", "1 selected")
 
 	p.do(`control("Select", "orders 1").focus()`)
-	p.press(kb.ArrowDown, " ", kb.Enter)
+	p.press(kb.ArrowDown, " ")
+	// press would send Enter's character even after the page has handled the key, which a keyboard does not.
+	p.run(input.DispatchKeyEvent(input.KeyDown).WithKey("Enter").WithText("\r").WithWindowsVirtualKeyCode(13))
 	assert.Equal(t, "Redrive selected", p.focused())
 	p.press(kb.Enter)
 	p.confirm("Redrive 2 dead letters?", "Redrive")
