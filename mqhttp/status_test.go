@@ -52,3 +52,13 @@ func TestAJobIsFollowedOverHTTP(t *testing.T) {
 		}
 	})
 }
+
+func TestAScheduledMessageThatAKeyFindsCanBeOpened(t *testing.T) {
+	r := newRig(t)
+	r.post("topics/jobs/messages", `{"messages": [{"body": "later", "keys": ["A-1"], "delay": "1h"}]}`)
+	ref := r.get("topics/jobs/messages?key=A-1").list("items")[0].text("ref")
+	require.Equal(t, "later", r.get("topics/jobs/messages/"+ref).text("body"))
+	r.send("other", "x")
+	r.expect(http.StatusNotFound, "GET topics/other/messages/"+ref, "")
+	r.expect(http.StatusNotFound, "GET topics/jobs/scheduled/"+ref, "")
+}

@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/mq/mq"
+	"github.com/mq/mq/internal/record"
 	"github.com/mq/mq/internal/timetext"
 )
 
@@ -156,9 +157,14 @@ type oneMessage struct {
 
 func (list source) one(ctx context.Context, b *mq.Broker, in oneMessage) (Message, error) {
 	if place, ok := parseRef(in.Ref); ok {
+		request := Listing{Name: in.Name}
+		// Among a topic's messages, only a key leads to a scheduled one. Its ref there has no due time.
+		if waiting, err := b.Log().ReadAt(place.offset); err == nil && waiting.Topic == record.ScheduleTopic && place.due == 0 {
+			request.Key = record.OffsetID(waiting.StoreHost, place.offset)
+		}
 		place.offset--
-		for m, err := range list(ctx, b, Listing{Name: in.Name}, &place) {
-			if err != nil {
+		for m, err := range list(ctx, b, request, &place) {
+			if err != nil && request.Key == "" {
 				return Message{}, err
 			} else if m.Ref == in.Ref {
 				m.cut(in.Cut)

@@ -42,6 +42,7 @@ type injection struct {
 	t     *testing.T
 	fault commitFault
 	left  atomic.Int64
+	only  string // the one kind that counts, unless it is empty
 }
 
 func (f commitFault) at(t *testing.T, n int) *injection {
@@ -51,7 +52,7 @@ func (f commitFault) at(t *testing.T, n int) *injection {
 }
 
 func (i *injection) run(kind string, commit func() error) error {
-	if i.left.Add(-1) != 0 {
+	if i.only != "" && kind != i.only || i.left.Add(-1) != 0 {
 		return commit()
 	}
 	i.kind = kind
@@ -70,8 +71,9 @@ func (f commitFault) inject(t *testing.T, b *mq.Broker, n int) *injection {
 }
 
 // injectAmongFolds also counts the background folds, which it makes frequent and slow.
-func (f commitFault) injectAmongFolds(t *testing.T, b *mq.Broker, n int) *injection {
+func (f commitFault) injectAmongFolds(t *testing.T, b *mq.Broker, n int, only string) *injection {
 	struck, kinds := f.at(t, n), new(commitSorter)
+	struck.only = only
 	require.NoError(t, testhook.Of(b).SetDisk(testhook.Disk{
 		MaxJournal:  smallJournal,
 		JournalFull: kinds.noteFull,
@@ -107,7 +109,7 @@ func TestEachCommitFailsInTurn(t *testing.T) {
 			for struck := true; struck && !t.Failed(); {
 				n++
 				synctest.Test(t, func(t *testing.T) {
-					failed := failOneCommit(t, filepath.Join(t.TempDir(), "queue.db"), fault, n)
+					failed := failOneCommit(t, filepath.Join(t.TempDir(), "queue.db"), fault, n, "")
 					struck = failed.Load()
 					if struck {
 						met[failed.kind]++
@@ -116,14 +118,18 @@ func TestEachCommitFailsInTurn(t *testing.T) {
 			}
 			require.Greater(t, n, 20)
 			for _, kind := range commitKinds {
-				require.Contains(t, met, kind)
+				if met[kind] == 0 { // Folds race with frames for their numbers, so a rare kind can dodge every n.
+					synctest.Test(t, func(t *testing.T) {
+						require.True(t, failOneCommit(t, filepath.Join(t.TempDir(), "queue.db"), fault, 1, kind).Load(), kind)
+					})
+				}
 			}
 			t.Logf("failed each of %d commits: %v", n-1, met)
 		})
 	}
 }
 
-func failOneCommit(t *testing.T, path string, fault commitFault, n int) *injection {
+func failOneCommit(t *testing.T, path string, fault commitFault, n int, only string) *injection {
 	opts := mq.Options{Retention: -1, UnsafeNoSync: true, Logger: silentLogger}
 	b, err := mq.Open(path, opts)
 	require.NoError(t, err)
@@ -131,7 +137,7 @@ func failOneCommit(t *testing.T, path string, fault commitFault, n int) *injecti
 	facts := new(workFacts)
 	w, err := newWorkload(b, facts.note, func(err error) { assert.ErrorIs(t, err, fault.want, "commit %d", n) })
 	require.NoError(t, err)
-	struck := fault.injectAmongFolds(t, b, n)
+	struck := fault.injectAmongFolds(t, b, n, only)
 	w.traffic("s", scaled(14, 100))
 	w.check(w.Compact(t.Context()))
 	w.produce("compacted", 0)

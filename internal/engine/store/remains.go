@@ -122,13 +122,16 @@ func RemainsAt(s *Snapshot, offset int64) (Remains, bool) {
 	return Remains{}, false
 }
 
-// MayHaveRecord is false only if there is no record at an offset. It reads no chunk, and goes by whether one ends soon after.
+// MayHaveRecord is false only if there is no record at an offset. It reads no chunk, and goes by whether the
+// next one ends soon after. One that joins the survivors of several may end much later, but is listed when a record in it dies.
 func MayHaveRecord(s *Snapshot, offset int64) bool {
 	if offset >= s.logEnd {
 		return true
 	}
 	key, _ := s.bucket(tableLog).Cursor().Seek(numberKey(offset))
-	if len(key) < 8 || int64(be.Uint64(key))-offset > maxChunk {
+	if len(key) < 8 {
+		return false
+	} else if end := int64(be.Uint64(key)); end-offset > maxChunk && !s.Contains(ChunksToRecheck, end) && !s.Contains(ChunksWithGarbage, end) {
 		return false
 	}
 	replaced := s.overlay.find(tableLog, key[:8])
