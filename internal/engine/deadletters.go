@@ -85,7 +85,8 @@ func (e *Engine) removeLetters(b *commit.Batch, groupName string, offsets []int6
 	b.UpTo(space.Freeing)
 	rule := e.log.RuleOf(t)
 	var discards []delivery.Discard
-	for ; seen < len(offsets) && (!redrive || removed == 0 || b.HasRoom()); seen++ {
+	const rowsOfLetter = 32 << 10 // the pages that one letter's rows may rewrite
+	for ; seen < len(offsets) && (removed == 0 || b.HasRoomFor(rowsOfLetter)); seen++ {
 		offset := offsets[seen]
 		r := b.Record(offset)
 		if r == nil || offset < rule.Born || rule.IsRemoved(b.Snapshot, offset) || !rule.Keeps(b.Snapshot, offset) {
