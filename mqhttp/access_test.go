@@ -32,8 +32,8 @@ func documentedRoutes(t *testing.T) (reads, changes []string) {
 			}
 		}
 	}
-	require.Len(t, reads, 18)
-	require.Len(t, changes, 18)
+	require.Len(t, reads, 20)
+	require.Len(t, changes, 19)
 	return reads, changes
 }
 
