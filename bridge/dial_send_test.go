@@ -193,13 +193,13 @@ func TestDialHasTransactions(t *testing.T) {
 // A busy broker turns sends away, and takes its time to tell the name servers of a new topic.
 func TestDialWaitsForTheRouteOfATopicThatItHasCreated(t *testing.T) {
 	t.Parallel()
-	const askRoute, busy, noTopic = 105, 2, 17
-	var sends atomic.Int32
+	const askHeartbeat, askRoute, busy, noTopic = 34, 105, 2, 17
+	var sends, heartbeats atomic.Int32
 	known := time.Now().Add(7 * time.Second)
 	s := siteAt(t, mqtest.ServeWith(t, mqtest.New(t), remoting.Options{Inject: func(r remoting.Request) remoting.Fault {
 		if r.Code == askRoute && r.Topics[0] != "TBW102" && time.Now().Before(known) {
 			return remoting.Fault{Code: noTopic}
-		} else if r.Code == askSend && sends.Add(1) <= 3 {
+		} else if r.Code == askSend && sends.Add(1) <= 3 || r.Code == askHeartbeat && len(r.Groups) > 0 && r.Groups[0] != "mq" && heartbeats.Add(1) <= 2 {
 			return remoting.Fault{Code: busy}
 		}
 		return remoting.Fault{}

@@ -102,17 +102,10 @@ func (m *Member) enter() error {
 	ctx, cancel := context.WithTimeout(m.open, joinTimeout)
 	defer cancel()
 	for i, name := range m.opts.Topics {
-		route, err := m.client.Route(ctx, name)
-		if errors.Is(err, cluster.ErrNoRoute) {
-			err = m.client.Create(ctx, name)
-			if err == nil {
-				route, err = m.client.Route(ctx, name)
-			}
-		}
-		if errors.Is(err, cluster.ErrNoRoute) {
-			continue // follow waits for the topic, and says so.
-		} else if err == nil {
-			err = m.assign(ctx, i, route, true)
+		err := m.enterTopic(ctx, i)
+		for isSlow(err) && ctx.Err() == nil {
+			outage.Pause(ctx, retryInterval)
+			err = m.enterTopic(ctx, i)
 		}
 		if err != nil {
 			return fmt.Errorf("bridge: joining group %q on topic %q: %w", m.opts.Group, name, err)
@@ -128,6 +121,29 @@ func (m *Member) enter() error {
 		}
 	}
 	return nil
+}
+
+func (m *Member) enterTopic(ctx context.Context, topic int) error {
+	name := m.opts.Topics[topic]
+	route, err := m.client.Route(ctx, name)
+	if errors.Is(err, cluster.ErrNoRoute) {
+		err = m.client.Create(ctx, name)
+		if err == nil {
+			route, err = m.client.Route(ctx, name)
+		}
+	}
+	if errors.Is(err, cluster.ErrNoRoute) {
+		return nil // follow waits for the topic, and says so.
+	} else if err != nil {
+		return err
+	}
+	return m.assign(ctx, topic, route, true)
+}
+
+// isSlow reports whether an error is that of a server with too much to do.
+func isSlow(err error) bool {
+	var refusal *cluster.Refusal
+	return errors.Is(err, context.DeadlineExceeded) || errors.As(err, &refusal) && refusal.IsPassing()
 }
 
 // follow keeps the member's queues in step with the routes and with the group.
