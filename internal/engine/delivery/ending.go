@@ -145,9 +145,9 @@ func (in *inquiry) reasonWithoutNote(v *topics.View, m subject, s store.Stretch,
 	removedAt := int64(clock.Never)
 	switch {
 	case m.wasSpared:
-	case v.Removed(in.offset):
+	case v.HasRemovals() && v.Contains(store.RemovedFrom(v.ID), in.offset):
 		removedAt = v.RemovedAt(v.ID, in.offset)
-	case in.offset < v.Swept && v.HasRemovals(): // The sweeper forgets removals.
+	case in.offset < v.Swept && v.HasRemovals(), v.Removed(in.offset): // The sweeper forgets removals.
 		removedAt = m.expiry
 		if record.IsDeadTopic(v.Name) || !m.hasNotes {
 			removedAt = 0

@@ -188,8 +188,8 @@ func (p *place) aheadIn(v *topics.View, source int) ahead {
 	default:
 		a.cursor = v.LowestOf(p.Offsets)
 		a.count, a.removed = v.Total()-topics.Sum(v.AtLeastFloor(p.Offsets)), v.RemovedFrom(p.work.id, a.cursor)
-		if a.removed > 0 {
-			a.removed -= v.RemovedBehind(a.cursor, p.Offsets)
+		if v.HasRemovals() {
+			a.count = v.CountFrom(a.cursor) - v.KeptBehind(a.cursor, p.Offsets)
 		}
 	}
 	a.count = max(a.count-a.removed, 0)

@@ -60,7 +60,7 @@ func (s *Sweeper) Sweep(b *commit.Batch) {
 	}
 	tx := s.log.In(b)
 	if wanted >= minSweep {
-		step := &sweep{Batch: b, tx: tx, log: s.log, round: &s.round, wanted: wanted, effort: 2 * wanted}
+		step := &sweep{Batch: b, tx: tx, log: s.log, round: &s.round, wanted: wanted, effort: 2 * wanted, removed: map[*topics.Topic][]int64{}}
 		if s.hurried {
 			step.effort = math.MaxInt64
 		}
@@ -96,6 +96,7 @@ type sweep struct {
 	worked  bool
 	rewrote bool // Only that takes room, since deleting a chunk writes next to nothing.
 	dead    []topics.DeadKeys
+	removed map[*topics.Topic][]int64 // the offsets of the records that it has deleted from above their topics' floors
 }
 
 // goesOn reports whether the sweep may take another step. It may always take one.
@@ -116,6 +117,9 @@ func (s *sweep) run() (finished bool) {
 	}
 	s.Progress = s.Progress || s.worked
 	s.tx.NoteDeadKeys(s.dead)
+	for t, offsets := range s.removed {
+		s.tx.CloseUp(t, offsets)
+	}
 	return finished
 }
 
@@ -293,15 +297,19 @@ func (s *sweep) bury(dead []record.Record) bool {
 	return true
 }
 
-// forgetRemoved is for the removed messages that a row held while their topics were swept.
+// forgetRemoved is for the removed messages that a row held while their topics were swept, and for those above their floors.
 func (s *sweep) forgetRemoved(dead []record.Record) {
 	var t *topics.Topic
 	for _, r := range dead {
 		if t == nil || t.Name() != string(r.Topic()) {
 			t = s.log.Named(string(r.Topic()))
 		}
-		if t != nil && t.State().HasRemovals() && r.LogOffset() < t.State().Swept {
-			s.Remove(store.RemovedFrom(t.ID()), r.LogOffset())
+		switch offset := r.LogOffset(); {
+		case t == nil || !t.State().HasRemovals():
+		case offset < t.State().Swept:
+			s.Remove(store.RemovedFrom(t.ID()), offset)
+		case offset >= t.State().Floor:
+			s.removed[t] = append(s.removed[t], offset)
 		}
 	}
 }

@@ -95,9 +95,7 @@ func (v *verifier) checkCount(topic *topics.View) {
 	for range topic.Held(0) {
 		found++
 	}
-	for range topic.Offsets(store.RemovedFrom(topic.ID), topic.Floor) {
-		found--
-	}
+	found -= topic.CountRemoved(topic.Floor, topics.NoOffset)
 	if counted := topic.Messages(); found != counted {
 		v.found.add("topic %q has %d messages, but has counted %d", topic.Name, found, counted)
 	}

@@ -1,6 +1,9 @@
 package store
 
-import "slices"
+import (
+	"iter"
+	"slices"
+)
 
 const (
 	blockEntries = 480
@@ -41,6 +44,30 @@ func (b Block) End() int64 {
 func (b Block) Split(offset int64) (before, after []Entry) {
 	i, _ := slices.BinarySearchFunc(b.Entries, offset, func(e Entry, offset int64) int { return int(min(max(e.Offset-offset, -1), 1)) })
 	return b.Entries[:i], b.Entries[i:]
+}
+
+// Without yields the pieces that are left of the block when the entries at some sorted offsets go. Their From is for the caller to set.
+func (b Block) Without(offsets []int64, queues int) iter.Seq[Block] {
+	return func(yield func(Block) bool) {
+		var piece Block
+		count, bytes, next := b.Count, b.Bytes, Padded(b.Before, queues)
+		for _, e := range b.Entries {
+			switch _, goes := slices.BinarySearch(offsets, e.Offset); {
+			case goes && len(piece.Entries) > 0 && !yield(piece):
+				return
+			case goes:
+				piece = Block{}
+			case len(piece.Entries) == 0:
+				piece = Block{Count: count, Bytes: bytes, Before: slices.Clone(next), Entries: []Entry{e}}
+			default:
+				piece.Entries = append(piece.Entries, e)
+			}
+			count, bytes, next[e.Queue] = count+1, bytes+int64(e.Size), e.QueueOffset+1
+		}
+		if len(piece.Entries) > 0 {
+			yield(piece)
+		}
+	}
 }
 
 // Padded returns a copy of offsets that is at least n long.
@@ -96,7 +123,8 @@ func parseBlock(f fields) Block {
 	return b
 }
 
-// DeleteBlock deletes a block that BlockAt returned.
+// DeleteBlock deletes a block that BlockAt returned, and any Gap before it.
 func (b *Batch) DeleteBlock(topicID int64, block Block) {
+	b.deleteGap(topicID, block.Entries[0].Offset)
 	b.delete(tableIndex, numberKey(topicID, block.End()-1))
 }

@@ -12,6 +12,7 @@ const (
 	kindArrivals     = 'T'
 	kindSaved        = 'V'
 	kindWithdrawal   = 'W'
+	kindGap          = 'X'
 	kindValue        = 'a'
 	kindDamaged      = 'b'
 	kindCounts       = 'c'
@@ -54,6 +55,7 @@ var kinds = [256]kind{
 	kindTopic:        {salvage: adoption.topic},
 	kindCounts:       {},
 	kindRemoved:      {},
+	kindGap:          {},
 	kindRemovedAhead: {},
 	kindArrivals:     {salvage: adoption.ifWhole},
 	kindTick:         {salvage: adoption.always},

@@ -87,7 +87,7 @@ func (s *Salvage) HasEnded(gathered *Snapshot, r record.Record) bool {
 	case record.IsWaitingTopic(string(r.Topic())):
 		return k.endedWaits[offset] || offset < k.waitsTo && !gathered.Contains(Waits, offset)
 	}
-	return exists && (offset < t.Floor || gathered.Has(RemovedFrom(t.ID), offset))
+	return exists && (offset < t.Floor || gathered.WasRemoved(t.ID, offset))
 }
 
 // destination returns the topic that a record is in, or waits to enter.

@@ -64,6 +64,9 @@ func recount(b *Batch, head Head) Head {
 		for range b.Offsets(RemovedFrom(topic.ID), 0) {
 			counts.Extra--
 		}
+		for g := range b.Gaps(topic.ID, 0) {
+			counts.Extra -= g.Count
+		}
 		b.PutCounts(topic.ID, counts)
 	}
 	head.OpenHalves, head.Orphans = t.halves, t.halves > 0 || len(t.delayed) > 0

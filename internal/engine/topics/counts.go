@@ -11,7 +11,8 @@ import (
 // follows Floor, so that counting scans only the short stretch between the two.
 //
 // A message that leaves its topic out of turn keeps its index entry, and gets a row in
-// store.RemovedFrom until the sweeper has passed it. Each subscription has a count of those
+// store.RemovedFrom until the sweeper has passed it or a store.Gap stands for both.
+// Each subscription has a count of those
 // beyond its cursor, for the same reason.
 
 // Remove takes a message that is kept out of its topic.
@@ -129,18 +130,19 @@ func (v *View) RemovedFrom(subscriptionID, cursor int64) int64 {
 	return ahead.Count + v.CountRemoved(from, ahead.From) - v.CountRemoved(ahead.From, from)
 }
 
-// RemovedBehind returns how many of the messages removed from a cursor on lie before their queues' offsets.
-func (v *View) RemovedBehind(cursor int64, queueOffsets []int64) (n int64) {
+// KeptBehind returns how many of the messages from a cursor on lie before their queues' offsets.
+func (v *View) KeptBehind(cursor int64, queueOffsets []int64) (n int64) {
 	queueOffsets = v.AtLeastFloor(queueOffsets)
-	left := Sum(queueOffsets) - Sum(v.QueueOffsetsAt(cursor))
-	for e := range v.Entries(cursor) {
-		if left <= 0 {
-			break
-		} else if e.QueueOffset >= queueOffsets[e.Queue] {
-			continue
+	end, atCursor := cursor, v.QueueOffsetsAt(cursor)
+	for queue, offset := range queueOffsets {
+		if offset > atCursor[queue] {
+			end = max(end, v.LogOffsetOf(int32(queue), offset-1))
 		}
-		left--
-		if v.Removed(e.Offset) {
+	}
+	for e := range v.Entries(cursor) {
+		if e.Offset > end {
+			break
+		} else if e.QueueOffset < queueOffsets[e.Queue] && !v.Removed(e.Offset) {
 			n++
 		}
 	}
@@ -157,6 +159,13 @@ func (v *View) CountRemoved(from, to int64) (n int64) {
 			break
 		}
 		n++
+	}
+	for g := range v.Gaps(v.ID, from) {
+		if g.After >= to {
+			break
+		} else if g.After >= from {
+			n += g.Count
+		}
 	}
 	return n
 }

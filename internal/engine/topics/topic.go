@@ -161,7 +161,7 @@ func (s *State) ExpiryOf(r record.Record) int64 {
 
 // IsRemoved reports whether a record has expired or been withdrawn, or is a dead letter that has been discarded or redriven.
 func (s *State) IsRemoved(snapshot *store.Snapshot, offset int64) bool {
-	return s.HasRemovals() && snapshot.Has(store.RemovedFrom(s.ID), offset)
+	return s.HasRemovals() && snapshot.WasRemoved(s.ID, offset)
 }
 
 // Holder is a subscription whose rows may keep a topic's records, and which of its sources the topic is.

@@ -206,28 +206,42 @@ func (v *View) QueueOffsetsAt(offset int64) []int64 {
 
 // LogOffsetOf returns the log offset of a queue's first entry from a queue offset on, or End.
 func (v *View) LogOffsetOf(queue int32, queueOffset int64) int64 {
-	found := v.End
-	if queueOffset >= v.QueueEnds[queue] {
-		return found
+	for queueOffset < v.QueueEnds[queue] {
+		b := v.firstBlockPast(queue, queueOffset)
+		if e, ok := v.firstIn(b, queue, queueOffset); ok {
+			return e.Offset
+		} else if int(queue) >= len(b.Before) || b.Before[queue] <= queueOffset {
+			break
+		}
+		queueOffset = b.Before[queue] // Those in between are in a gap, or below Floor.
 	}
+	return v.End
+}
+
+// firstBlockPast returns the first block by whose end a queue has passed an offset, or the zero value.
+func (v *View) firstBlockPast(queue int32, queueOffset int64) (found store.Block) {
 	// Readers mostly follow the writer, so the latest block is the first guess.
 	for low, high, guess := v.Floor, v.End, v.End-1; low < high; guess = low + (high-low)/2 {
 		b := v.block(guess)
-		_, after := b.Split(low)
-		hit := slices.IndexFunc(after, func(e store.Entry) bool { return e.Queue == queue && e.QueueOffset >= queueOffset })
-		if hit >= 0 {
-			found = after[hit].Offset
-		}
-		switch {
-		case hit >= 0 && after[hit].QueueOffset == queueOffset:
-			return found
-		case hit >= 0, int(queue) < len(b.Before) && b.Before[queue] > queueOffset:
-			high = b.From
+		switch e, ok := v.firstIn(b, queue, queueOffset); {
+		case ok && e.QueueOffset == queueOffset:
+			return b
+		case ok, int(queue) < len(b.Before) && b.Before[queue] > queueOffset:
+			found, high = b, b.From
 		default:
 			low = b.End()
 		}
 	}
 	return found
+}
+
+func (v *View) firstIn(b store.Block, queue int32, queueOffset int64) (store.Entry, bool) {
+	_, entries := b.Split(v.Floor)
+	i := slices.IndexFunc(entries, func(e store.Entry) bool { return e.Queue == queue && e.QueueOffset >= queueOffset })
+	if i < 0 {
+		return store.Entry{}, false
+	}
+	return entries[i], true
 }
 
 // AtLeastFloor returns an offset for every queue, none below the floor.
