@@ -176,17 +176,17 @@ func (r *room) mayDrop(need commit.Need) bool {
 
 // isSureToFit reports whether giving up all history, and with drop all messages, makes enough room.
 // It errs on the low side, so that no request costs anything and then fails all the same: either
-// what goes is clearly enough, or what stays fits even in pages that are half empty.
+// what goes is clearly enough, or what stays fits even in pages that are a quarter full, the least that bbolt leaves.
 func (r *room) isSureToFit(need commit.Need, stats *Stats, drop bool) bool {
 	const pageSlack, emptyStore = 16 << 10, 48 << 10
 	g, parts := r.gauge(), stats.Room
-	goes, stays, deliveries := parts.History, parts.Delayed+parts.Keys+parts.DedupKeys-stats.names, g.Deliveries
+	goes, stays, deliveries := parts.History, parts.Delayed+parts.Keys+parts.DedupKeys-stats.names+stats.bookkeeping, g.Deliveries
 	if messages := parts.Unconsumed + parts.DeadLetters; drop {
 		goes, deliveries = goes+messages, r.owed.ofDelays
 	} else {
 		stays += messages
 	}
-	emptied := g.Emptied(min(g.Used-goes/4*3+pageSlack, 2*stays+emptyStore), deliveries)
+	emptied := g.Emptied(min(g.Used-goes/4*3+pageSlack, 4*stays+emptyStore), deliveries)
 	return emptied.PastQuota(need.Line, need.Cost) <= 0 && r.pastDisk(need) <= g.Used-emptied.Used
 }
 

@@ -48,7 +48,8 @@ type Stats struct {
 	Groups                                []delivery.GroupStats
 	Concerns                              []Concern
 
-	names int64 // the rows that go with messages
+	names       int64 // the rows that go with messages
+	bookkeeping int64 // the rows in Room.Other
 }
 
 // TopicStats is the twin of mq.TopicStats.
@@ -93,7 +94,7 @@ func (e *Engine) countsOf(c *delivery.Census) Stats {
 		v.LastBlock = store.Block{}
 	}
 	rows := c.StateSizes()
-	stats.names = rows.Names + rows.History
+	stats.names, stats.bookkeeping = rows.Names+rows.History, rows.Other
 	stats.Room.addRows(rows, c.Used)
 	if e.opts.MaxBytes == space.Unlimited {
 		stats.Room.Reserved = 0
