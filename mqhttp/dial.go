@@ -34,6 +34,7 @@ type DialOptions struct {
 
 	// RetryFor is how long a call is repeated while the server cannot be reached. The default
 	// is 30 seconds, and it can be at most 5 minutes. Receiving, Wait and SendEvery never give up.
+	// It does not cut short a try that is under way, which ends after 10 seconds of silence.
 	RetryFor time.Duration
 
 	// Logger gets panics, outages and the failures that no call can return. The default is slog.Default().

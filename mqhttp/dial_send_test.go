@@ -58,11 +58,6 @@ func TestASendSaysWhetherItMayHaveBeenStored(t *testing.T) {
 	s := serve(t, mq.Options{})
 	_, brief := s.dial(mqhttp.DialOptions{RetryFor: 300 * time.Millisecond})
 	client, patient := s.dial(mqhttp.DialOptions{})
-	soon := func() context.Context {
-		ctx, cancel := context.WithTimeout(s.ctx, 300*time.Millisecond)
-		t.Cleanup(cancel)
-		return ctx
-	}
 
 	s.misbehave(func(_ string, _ func(http.ResponseWriter), w http.ResponseWriter) {
 		w.WriteHeader(http.StatusTooManyRequests)
@@ -70,16 +65,30 @@ func TestASendSaysWhetherItMayHaveBeenStored(t *testing.T) {
 	_, err := brief.Send(s.ctx, job(0))
 	assert.ErrorIs(t, err, mqhttp.ErrUnreachable)
 	assert.NotErrorIs(t, err, mq.ErrFailed)
-	_, err = patient.Send(soon(), job(1))
-	assert.Equal(t, context.DeadlineExceeded, err)
 
 	s.loseReplies(func(string) bool { return true })
 	_, err = brief.Send(s.ctx, job(2))
 	assert.ErrorIs(t, err, mq.ErrFailed)
-	_, err = patient.Send(soon(), job(3))
+
+	// untilServed returns a context that ends once the server has done a request's work, whose reply it then loses.
+	untilServed := func() context.Context {
+		ctx, cancel := context.WithCancel(s.ctx)
+		s.misbehave(func(_ string, serve func(http.ResponseWriter), _ http.ResponseWriter) {
+			serve(httptest.NewRecorder())
+			cancel()
+			panic(http.ErrAbortHandler)
+		})
+		return ctx
+	}
+	assert.ErrorIs(t, client.Abort(untilServed(), "t", "missing"), mq.ErrFailed)
+	_, err = patient.Send(untilServed(), job(3))
 	assert.ErrorIs(t, err, mq.ErrFailed)
-	assert.ErrorIs(t, err, context.DeadlineExceeded)
-	assert.ErrorIs(t, client.Abort(soon(), "t", "missing"), mq.ErrFailed)
+	assert.ErrorIs(t, err, context.Canceled)
+
+	queued, cancel := context.WithTimeout(s.ctx, 10*time.Millisecond) // It waits behind job 3, which is still being repeated.
+	defer cancel()
+	_, err = patient.Send(queued, job(1))
+	assert.Equal(t, context.DeadlineExceeded, err)
 
 	s.misbehave(nil)
 	_, err = patient.Send(s.ctx, job(4))

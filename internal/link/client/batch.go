@@ -18,7 +18,7 @@ func (s *sender) deliver(batch []*send) error {
 	c, start := s.calls, time.Now()
 	var lost error
 	for failures := 0; ; failures++ {
-		outcomes, _, err := call[[]byte](c.life, c, link.Send, header, records, min(longestSilence, c.retryFor))
+		outcomes, _, err := call[[]byte](c.life, c, link.Send, header, records, longestSilence)
 		if err == nil {
 			return s.readOutcomes(outcomes, batch, requests)
 		} else if isUnknown(err) {
