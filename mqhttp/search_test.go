@@ -37,6 +37,9 @@ func TestOneSearchCoversStoredScheduledAndDeadMessages(t *testing.T) {
 	r.expect(http.StatusBadRequest, "GET search", "")
 	r.expect(http.StatusNotFound, "GET search?key=K&topic=none", "")
 
+	unread := r.store(mq.Message{Topic: "unread", Body: []byte("x")})
+	assert.Empty(t, r.get("topics/unread/message?id="+unread).child("groups").list("items"), "g has dead letters, but of other topics")
+
 	// The letter is all that is left.
 	r.expect(http.StatusOK, "DELETE topics/a", "")
 	for range 2 {

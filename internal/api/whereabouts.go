@@ -79,7 +79,7 @@ func (s *Service) whereabouts(ctx context.Context, in Inquiry) (Whereabouts, err
 	}
 	found := Found[Standing]{Items: []Standing{}, Next: groups.Next, Count: groups.Count}
 	for _, group := range groups.Items {
-		standing, err := t.standing(ctx, group)
+		standing, err := t.standing(ctx, group, c.reads(group, in.Topic))
 		if errors.Is(err, mq.ErrNotFound) {
 			found.Count--
 		} else if err != nil {
@@ -111,10 +111,15 @@ func (m *Message) writeBody(open func(string) io.Writer) error {
 	return err
 }
 
+func (c *census) reads(group, topic string) bool {
+	_, found := find(c.byTopic[topic], group, func(s *mq.GroupStats) string { return s.Group })
+	return found
+}
+
 // readersOf returns the names of the groups that read a topic, and of those with dead letters, which may once have.
 func (c *census) readersOf(topic string) (names []string) {
 	for _, g := range c.groups {
-		if _, reads := find(g.subscriptions, topic, func(s *mq.GroupStats) string { return s.Topic }); reads || g.Dead > 0 {
+		if g.Dead > 0 || c.reads(g.Name, topic) {
 			names = append(names, g.Name)
 		}
 	}
@@ -172,8 +177,11 @@ func (t *trail) newestIn(ctx context.Context, topic string) (offset int64, _ err
 }
 
 // standing gives ErrNotFound if the group knows nothing of the message.
-func (t *trail) standing(ctx context.Context, group string) (Standing, error) {
-	status, err := t.b.Status(ctx, group, t.topic, t.name)
+func (t *trail) standing(ctx context.Context, group string, readsTopic bool) (Standing, error) {
+	status, err := mq.Status{}, mq.ErrNotFound
+	if readsTopic { // A topic that has never had a group has its messages ready for any.
+		status, err = t.b.Status(ctx, group, t.topic, t.name)
+	}
 	if ignoreNotFound(err) != nil {
 		return Standing{}, err
 	}
