@@ -53,7 +53,7 @@ func TestAClusterConforms(t *testing.T) {
 	t.Parallel()
 	conformance.Run(t, conformance.Subject{Dial: dialQuietly, Start: startServer, Patience: 2 * patience, Lacks: []string{
 		"Message.DedupKey", "Message.UniqueKey", "Message.Replace", "ProducerOptions.CheckInterval", "ProducerOptions.MaxChecks",
-		"ConsumerOptions.KeepFilter", "ConsumerOptions.KeyConcurrency", "ConsumerOptions.KeyRate", "SendEvery",
+		"ConsumerOptions.KeepFilter", "ConsumerOptions.KeyConcurrency", "ConsumerOptions.KeyRate", "SendEvery", "Save",
 	}})
 }
 

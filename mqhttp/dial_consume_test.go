@@ -43,7 +43,7 @@ func TestAQuickConsumerSharesRequestsAndCloseStoresItsAcks(t *testing.T) {
 	assert.Less(t, s.count("talk"), total/2)
 	stats, err := s.b().Stats(s.ctx)
 	require.NoError(t, err)
-	assert.Zero(t, int64(stats.Groups[0].Ready)+int64(stats.Groups[0].InFlight))
+	assert.Zero(t, stats.Groups[0].Ready+stats.Groups[0].InFlight)
 }
 
 func TestLostRepliesRepeatNoDeliveryAndNoAnswer(t *testing.T) {

@@ -19,6 +19,7 @@ var consumeTests = []test{
 	{name: "ABroadcastGetsAll", run: broadcast, needs: []string{"ConsumerOptions.Broadcast"}},
 	{name: "RetriesEndInTheDeadLetters", run: retries},
 	{name: "SomeAnswersSpendNoAttempt", run: unspent},
+	{name: "TheNextAttemptGetsWhatWasSaved", run: saved, needs: []string{"Save"}},
 	{name: "ARetryHoldsBackItsKey", run: orderedRetry},
 	{name: "AnUnansweredDeliveryLapses", run: ackTimeout},
 	{name: "AHandlerKeepsItsLease", run: longHandler},
@@ -99,6 +100,16 @@ func unspent(r *rig) {
 	for _, want := range []mq.Outcome{mq.OutcomeReleased, mq.OutcomeSnoozed, mq.OutcomeOutage, mq.OutcomeDeadLettered} {
 		assert.Equal(r, want, next(r, seen))
 	}
+}
+
+func saved(r *rig) {
+	r.send(r.message("x"))
+	c := r.consumer(mq.ConsumerOptions{Backoff: soon})
+	d := r.receive(c)
+	require.NoError(r, d.Save(r.ctx, []byte{0, 1}))
+	require.NoError(r, d.Nack(errors.New("again")))
+	assert.ErrorIs(r, d.Save(r.ctx, []byte{2}), mq.ErrStale)
+	assert.Equal(r, []byte{0, 1}, r.receive(c).Saved)
 }
 
 func orderedRetry(r *rig) {

@@ -199,6 +199,9 @@ func (r *rig) try(feature string) (err error) {
 		p, newErr := r.conn.NewProducer(mq.ProducerOptions{Group: r.group})
 		require.NoError(r, newErr)
 		_, err = p.SendInTransaction(r.ctx, r.message("x"), func(context.Context, mq.Record) (bool, error) { return true, nil })
+	case "Save":
+		r.send(r.message("x"))
+		err = r.receive(r.consumer(mq.ConsumerOptions{})).Save(r.ctx, []byte("x"))
 	default:
 		require.FailNow(r, "Lacks has an unknown feature", feature)
 	}

@@ -33,7 +33,7 @@ func NewDoor[Conn any, C Connector[Conn]](e *engine.Engine, rules Rules) Door[Co
 	return Door[Conn, C]{&Host{rules, e}}
 }
 
-func (d Door[Conn, C]) hosted() *Host { return d.host } //nolint:unused // HostOf calls it.
+func (d Door[Conn, C]) hosted() *Host { return d.host }
 
 // HostOf returns the Host of a *mq.Broker.
 func HostOf(broker interface{ hosted() *Host }) *Host { return broker.hosted() }

@@ -69,7 +69,7 @@ type Connector[Conn any] interface {
 // and it holds mq's Connector as a type, so its zero value serves Connect.
 type Door[Conn any, C Connector[Conn]] struct{ host *Host }
 
-func (Door[Conn, C]) connect(s Store, opts Options) (Conn, error) { //nolint:unused // Connect calls it.
+func (Door[Conn, C]) connect(s Store, opts Options) (Conn, error) {
 	var connector C
 	return connector.Connect(s, opts)
 }

@@ -77,7 +77,7 @@ func (s *session) unconfirmedAnswersLocked() (n int) {
 func (s *session) run() {
 	var lanes sync.WaitGroup
 	lanes.Go(func() {
-		s.repeat(func() error { return s.exchange(nil) })
+		_ = s.repeat(func() error { return s.exchange(nil) }) // exchange has acted on it.
 	})
 	s.lose(s.repeat(s.sendOps))
 	lanes.Wait()
