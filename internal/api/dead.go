@@ -155,3 +155,23 @@ func (s *Service) scanForID(ctx context.Context, group, id string) (offsets []in
 	}
 	return offsets, nil
 }
+
+func (s *Service) deadErrors(ctx context.Context, in ErrorsQuery) (Errors, error) {
+	if in.State != "" {
+		return Errors{}, invalid(lettersHaveNoState)
+	}
+	var through string
+	counted, err := countErrors(func(add func(string)) error {
+		for letter, err := range in.Filter().letters(s.b.DeadLetters(ctx, in.Group)) {
+			if err == nil {
+				through = ref{offset: letter.CommitLogOffset}.String()
+				add(letter.LastError)
+			} else if !errors.Is(err, mq.ErrCorrupt) {
+				return err
+			}
+		}
+		return nil
+	})
+	counted.Through = through
+	return counted, err
+}

@@ -138,3 +138,16 @@ func (set offsetSet) all() iter.Seq[int64] {
 		}
 	}
 }
+
+func (s *Service) pendingErrors(ctx context.Context, in ErrorsQuery) (Errors, error) {
+	return countErrors(func(add func(string)) error {
+		for p, err := range in.Filter().pending(pendingAfter(ctx, s.b, in.Group, -1), in.State) {
+			if err == nil {
+				add(p.LastError)
+			} else if !errors.Is(err, mq.ErrCorrupt) {
+				return err
+			}
+		}
+		return nil
+	})
+}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"io"
 	"iter"
 	"math"
 	"slices"
@@ -193,4 +194,50 @@ func (s *Service) copyAt(ctx context.Context, offset int64) (_ Message, topic st
 		m.Topic = cmp.Or(raw.Property(record.PropOrigin), m.Topic)
 	}
 	return m, topic, err
+}
+
+func (s *Service) whereabouts(ctx context.Context, in Inquiry) (Whereabouts, error) {
+	if in.ID == "" {
+		return Whereabouts{}, invalid("give the message's id or unique key as id")
+	}
+	c, err := s.counts.recent(ctx)
+	if err != nil {
+		return Whereabouts{}, err
+	}
+	groups, err := pageByName(c.readersOf(in.Topic), Search{Paging: in.Paging}, func(name string) string { return name })
+	if err != nil {
+		return Whereabouts{}, err
+	}
+	t := &trail{Service: s, topic: in.Topic, id: in.ID, name: in.ID}
+	t.missing = notFound("topic %.200q has no message with the id or unique key %.64q, or has it no longer", in.Topic, in.ID)
+	if err := t.start(ctx, in.At); err != nil {
+		return Whereabouts{}, err
+	}
+	found := Found[Standing]{Items: []Standing{}, Next: groups.Next, Count: groups.Count}
+	for _, group := range groups.Items {
+		standing, err := t.standing(ctx, group, c.reads(group, in.Topic))
+		if errors.Is(err, mq.ErrNotFound) {
+			found.Count--
+		} else if err != nil {
+			return Whereabouts{}, err
+		} else {
+			found.Items = append(found.Items, standing)
+		}
+	}
+	if t.shown != nil {
+		t.shown.cut(in.Cut)
+	} else if len(found.Items) == 0 {
+		return Whereabouts{}, t.missing
+	}
+	return Whereabouts{ID: t.id, Name: t.name, Message: t.shown, Groups: found}, nil
+}
+
+func (s *Service) soughtBody(ctx context.Context, in Sought, open func(string) io.Writer) error {
+	w, err := s.whereabouts(ctx, Inquiry{Sought: in})
+	if err != nil {
+		return err
+	} else if w.Message == nil {
+		return notFound("the body of message %.64q is no longer kept", w.ID)
+	}
+	return w.Message.writeBody(open)
 }

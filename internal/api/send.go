@@ -25,7 +25,7 @@ type Sent struct {
 type SendResult struct {
 	ID        string `json:"id"`
 	Duplicate bool   `json:"duplicate"`
-	Replaced string `json:"replaced,omitempty"` // the ID of the message whose place it has taken
+	Replaced  string `json:"replaced,omitempty"` // the ID of the message whose place it has taken
 }
 
 func (s *Service) send(ctx context.Context, in Sending) (Sent, error) {

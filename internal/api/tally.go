@@ -2,12 +2,8 @@ package api
 
 import (
 	"cmp"
-	"context"
-	"errors"
 	"maps"
 	"slices"
-
-	"github.com/mq/mq"
 )
 
 // ErrorsQuery asks which errors a group's dead letters, or its pending messages, have.
@@ -33,39 +29,6 @@ type ErrorCount struct {
 	// Example is the first of their errors, and Varies says that some have another.
 	Example string `json:"example"`
 	Varies  bool   `json:"varies"`
-}
-
-func (s *Service) deadErrors(ctx context.Context, in ErrorsQuery) (Errors, error) {
-	if in.State != "" {
-		return Errors{}, invalid(lettersHaveNoState)
-	}
-	var through string
-	counted, err := countErrors(func(add func(string)) error {
-		for letter, err := range in.Filter().letters(s.b.DeadLetters(ctx, in.Group)) {
-			if err == nil {
-				through = ref{offset: letter.CommitLogOffset}.String()
-				add(letter.LastError)
-			} else if !errors.Is(err, mq.ErrCorrupt) {
-				return err
-			}
-		}
-		return nil
-	})
-	counted.Through = through
-	return counted, err
-}
-
-func (s *Service) pendingErrors(ctx context.Context, in ErrorsQuery) (Errors, error) {
-	return countErrors(func(add func(string)) error {
-		for p, err := range in.Filter().pending(pendingAfter(ctx, s.b, in.Group, -1), in.State) {
-			if err == nil {
-				add(p.LastError)
-			} else if !errors.Is(err, mq.ErrCorrupt) {
-				return err
-			}
-		}
-		return nil
-	})
 }
 
 // A tally keeps trackedPatterns in memory, and gives the first shownPatterns.

@@ -66,7 +66,9 @@ type survey struct {
 	shares  map[*group.Shares]bool // those whose outages a subscription has reported
 }
 
-func newSurvey(now int64) survey { return survey{now, map[*Member]progress{}, map[*group.Shares]bool{}} }
+func newSurvey(now int64) survey {
+	return survey{now, map[*Member]progress{}, map[*group.Shares]bool{}}
+}
 
 func (v survey) progressOf(m *Member) progress {
 	p, ok := v.members[m]

@@ -157,10 +157,10 @@ func (ws *withdrawals) Withdrawn(yield func(*topics.Topic) bool) {
 
 func (ws *withdrawals) saveWithdrawals(b *commit.Batch) {
 	for _, w := range ws.unsaved {
-		b.DeleteWithdrawal(w.Offset)
+		w.Delete(b.Batch)
 	}
 	for _, w := range ws.staged {
-		b.PutWithdrawal(w.Withdrawal)
+		w.Put(b.Batch)
 	}
 }
 
@@ -181,7 +181,7 @@ func (ws *withdrawals) publishWithdrawalsLocked(stored bool) {
 
 // restoreWithdrawals repeats step 2 for those that are stored.
 func (ws *withdrawals) restoreWithdrawals(snapshot *store.Snapshot) {
-	for m := range snapshot.Withdrawals() {
+	for m := range store.Withdrawals(snapshot) {
 		ws.endLocked(&withdrawal{m, ws.standingsLocked(ws.groups.log.ByID(m.TopicID), m, nil)})
 	}
 }

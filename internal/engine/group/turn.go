@@ -178,4 +178,3 @@ func (s *State) Returning() (ready, waits bool) { return s.returning.Len() > 0, 
 
 // RestoreTurn sets what Returning last reported, so that a program that takes one message in each run starves none.
 func (s *State) RestoreTurn(returningWaits bool) { s.returningWaits = returningWaits }
-

@@ -118,7 +118,7 @@ func (s *sweep) run() (finished bool) {
 	s.Progress = s.Progress || s.worked
 	s.tx.NoteDeadKeys(s.dead)
 	for t, offsets := range s.removed {
-		s.tx.CloseUp(t, offsets)
+		topics.CloseUp(s.tx, t, offsets)
 	}
 	return finished
 }

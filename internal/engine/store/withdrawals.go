@@ -29,19 +29,19 @@ type Withdrawal struct {
 	Origin string
 }
 
-// PutWithdrawal stores one.
-func (b *Batch) PutWithdrawal(w Withdrawal) {
+// Put stores it.
+func (w Withdrawal) Put(b *Batch) {
 	f := ints(w.TopicID, int64(w.Reason), int64(w.QueueID), w.QueueOffset, bit(w.Waited), bit(w.InTopic)).text(w.Origin)
 	b.put(tableState, stateKey(kindWithdrawal, w.Offset), f)
 }
 
-// DeleteWithdrawal undoes PutWithdrawal.
-func (b *Batch) DeleteWithdrawal(offset int64) {
-	b.delete(tableState, stateKey(kindWithdrawal, offset))
+// Delete undoes Put.
+func (w Withdrawal) Delete(b *Batch) {
+	b.delete(tableState, stateKey(kindWithdrawal, w.Offset))
 }
 
 // Withdrawals yields those that are stored.
-func (s *Snapshot) Withdrawals() iter.Seq[Withdrawal] {
+func Withdrawals(s *Snapshot) iter.Seq[Withdrawal] {
 	return func(yield func(Withdrawal) bool) {
 		for key, payload := range s.scan(tableState, stateKey(kindWithdrawal), 1) {
 			f := fields(payload)
