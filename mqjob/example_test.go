@@ -14,7 +14,7 @@ import (
 	"github.com/mq/mq/mqjob"
 )
 
-// docs/jobs.md quotes these examples, and TestTheManualQuotesTheExamples keeps it so.
+// docs/jobs.md quotes these examples.
 
 func Example() {
 	ctx, b, p, remove := openTemp()
