@@ -21,6 +21,9 @@ type TopicOptions struct {
 	// MaxAge drops messages that are older than this, consumed or not, and Stats
 	// counts those that were not. With 0, a new topic has no such limit, and one that
 	// exists keeps its own. A negative value removes the limit.
+	//
+	// Age counts from the store time, or from the arrival of a record that is dated later. Messages
+	// are dropped in log order, so an import that was old already goes with those before it.
 	MaxAge time.Duration
 }
 
@@ -115,6 +118,7 @@ type Pending struct {
 
 // Pending yields what a group has begun and not finished, from all its topics, in log
 // order. Messages that the group has not reached yet are not among them. An unknown group gives ErrNotFound.
+// Nothing of a RocketMQ client's is pending: its retries are Scheduled in %RETRY%group.
 func (b *Broker) Pending(ctx context.Context, group string) iter.Seq2[Pending, error] {
 	return b.PendingAfter(ctx, group, -1)
 }

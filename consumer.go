@@ -82,6 +82,9 @@ func (c *Consumer) hasReady(ctx context.Context) (bool, error) {
 
 // Receive waits for the next message. Answer the Delivery within AckTimeout, or
 // it is delivered again.
+//
+// Recover from a panic and Nack, as Consume does. One that runs a deferred Close
+// spends no attempt, so its message would come back for ever.
 func (c *Consumer) Receive(ctx context.Context) (*Delivery, error) {
 	for {
 		d, leased, err := c.next(ctx, delivery.Take{})

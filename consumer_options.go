@@ -16,12 +16,14 @@ import (
 // Group unless Broadcast is set.
 type ConsumerOptions struct {
 	// Group is the name under which the position is stored. Its consumers share the messages.
+	// It has the characters of a topic's name, and at most 120.
 	Group string
 	// Topic is the topic to read. It is created on first use.
 	Topic string
 	// Topics are up to 1024 topics to read instead of Topic. Their messages come in the
 	// order in which they were stored, unless there are Weights. The other options apply
 	// to all of them, but Ordered keeps each topic's keys apart.
+	// Deleting one of them closes the consumer.
 	Topics []string
 	// Weights has a number from 0 to 1,000,000 for each of Topics. While several topics
 	// have work, they share the deliveries in that proportion. A topic with 0 is read only
@@ -31,8 +33,24 @@ type ConsumerOptions struct {
 	Namespace string
 
 	// Tags selects the messages that have any of these, compared as text. With none, it selects all.
+	// A tag with *, |, a comma or space around it is refused, since it would not work
+	// as a pattern or a list. For just that text, write TAGS = 'a,b' in Where.
 	Tags []string
 	// Where selects by an SQL92 expression over the properties, with the tag as TAGS.
+	// It is at most 64 KiB, nested 100 deep. What Tags or Where leave out counts as consumed,
+	// and a new filter applies to all that the group has not yet been given.
+	//
+	// A part that would not do what it seems to say is ErrInvalid:
+	//
+	//	refused            write instead
+	//	NOT a = 6          NOT (a = 6)
+	//	urgent             urgent = TRUE
+	//	region = eu        region = 'eu', or region = (eu) to compare two properties
+	//	'region' = 'eu'    region = 'eu'
+	//	a = '', a = NULL   a IS NULL
+	//	a IN (1, 2)        a IN ('1', '2')
+	//	-a > 5             a < -5
+	//	a = 1 AND a = 2    a = 1 OR a = 2
 	Where string
 
 	// KeepFilter is for a tool that joins a group which is not its own. The store remembers each
@@ -44,10 +62,13 @@ type ConsumerOptions struct {
 	Start Position
 
 	// Ordered delivers one message of each OrderKey at a time, in the order sent.
+	// A dead letter lets the next one go ahead, and has no fixed place among them if it is redriven.
+	// Turning Ordered on does not order what the group has already received and not finished.
 	Ordered bool
 
 	// Broadcast reads without a Group. The position is then private, is kept only in
 	// memory, and keeps no message from expiring.
+	// What a group would make a dead letter is logged instead.
 	Broadcast bool
 
 	// Concurrency is how many handlers Consume or ConsumeBatch runs at once. The default is 1.
@@ -96,6 +117,10 @@ type ConsumerOptions struct {
 
 	// MaxAttempts is how many deliveries a message gets before it becomes a dead
 	// letter. The default is 17. A negative number means no limit.
+	//
+	// Messages that are in flight at two crashes in a row are then delivered one at a time, and only
+	// a crash during such a delivery can make one a dead letter. A group that consumes its own
+	// dead letters has nowhere to move a failure, so it retries for ever, even after Permanent.
 	MaxAttempts int
 
 	// Backoff is the wait after each failed attempt, and its last entry repeats.

@@ -66,6 +66,7 @@ func deadLetterOf(r RawRecord) DeadLetter {
 //
 // A letter that could not be delivered stays, as when it is past its ExpireAt. The others
 // are redriven all the same, and an ErrInvalid then says how many stay, and why.
+// After DeleteGroup, Redrive creates the group again, at the topic's end.
 func (b *Broker) Redrive(ctx context.Context, group string, pick func(DeadLetter) bool) (int, error) {
 	return b.removeDeadLetters(ctx, group, b.engine.DeadLetters(ctx, group, engine.Position{}), pick, true)
 }

@@ -2,6 +2,10 @@
 //
 // [Open] a [Broker], send through a [Producer], and receive through a [Consumer].
 // All of them, and each [Delivery], are safe for concurrent use.
+// Code that is written against [Conn] also runs on a store in another process, or on a RocketMQ cluster.
+//
+// Package mqjob adds typed jobs, mqsql sends inside an SQL transaction, mqhttp serves
+// a store and its web page, and mqtest gives a test a broker of its own.
 //
 // # Sending
 //
@@ -25,11 +29,19 @@
 // finished. A handler steers by its error: see [Snooze] and [Outage].
 // [Producer.SendEvery] sends on a schedule.
 //
+// [Broker.Status] says what has become of a message, [Broker.Wait] waits for its end, and
+// [Broker.Abort] ends it in any state. [Delivery.Save] keeps its progress or result.
+// [Stats.Concerns] lists what needs attention.
+//
 // # Keeping and deleting
 //
 // Nothing that a group has yet to ack is deleted, and a topic without a group keeps
-// everything, unless you ask for [Options.DropOldest], [TopicOptions.MaxAge] or
-// [Message.ExpireAt]. A consumed message stays for [Options.Retention], and so does a trace record.
+// everything, unless you ask for it, as with [Options.DropOldest], [TopicOptions.MaxAge] or
+// [Message.ExpireAt]. [State] lists the ways in which a message can end, and [EndStats] counts them.
+// A consumed message stays for [Options.Retention], and so does a trace record.
+//
+// If the system's clock is set back, a DeliverAt keeps to the clock. Every other
+// wait, such as a Delay, a backoff or Retention, lasts no longer than its own length from then.
 //
 // # Transactions
 //

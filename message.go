@@ -17,7 +17,8 @@ import (
 
 // Message is what a Producer sends. Topic and Body are required.
 type Message struct {
-	// Topic is where it goes. A topic is created on first use.
+	// Topic is where it goes. A topic is created on first use. Its name has at most
+	// 127 ASCII letters, digits and _ - % |, counting any namespace.
 	Topic string
 	// Body must not be empty, and must fit MaxMessageSize.
 	Body []byte
@@ -26,6 +27,8 @@ type Message struct {
 	// Keys are what Lookup finds it by. A key has no spaces.
 	Keys []string
 	// Properties are your own, and what ConsumerOptions.Where selects by.
+	// With the tag and all keys they take at most 30,719 bytes. None of these may be blank or
+	// have the byte 0x01 or 0x02, and a property cannot have the name of one of RocketMQ's.
 	Properties map[string]string
 	// Flag is your own.
 	Flag int32
@@ -34,6 +37,8 @@ type Message struct {
 	// DedupKey makes a repeat on this topic, within DedupWindow, store nothing.
 	DedupKey string
 	// Delay holds the message back for this long, even if the clock is set back meanwhile.
+	// Messages that are due together come in the order sent. If the clock steps forward, or the machine
+	// wakes from a suspend, what is due comes within a minute; a step that undoes a step back shortens no wait.
 	Delay time.Duration
 	// DeliverAt holds it back until the clock shows this time. Set at most one of the two.
 	DeliverAt time.Time
@@ -41,11 +46,16 @@ type Message struct {
 	Queue *int32
 	// ExpireAt is the time from which the message is not delivered. It then leaves its
 	// topic, and Stats counts it if it was unfinished. It must be after any delay.
+	// A dead letter does not expire, and a RocketMQ broker ignores this.
 	ExpireAt time.Time
 	// UniqueKey makes a repeat on this topic a duplicate, which stores nothing, while the
 	// newest message with the key still waits: for its time, a first run or a retry. Once a
 	// group is running that message or has ended it, a repeat is stored. No group runs
 	// two messages of one key at once.
+	//
+	// A group whose filter leaves the message out does not count. Abandon, Seek and MaxAge free the key without
+	// waiting for its handler. A RocketMQ client keeps no keys apart, and its pull counts as a run, as does a
+	// Broadcast read of a topic without a group. An imported or mirrored message is never a duplicate.
 	UniqueKey string
 	// Replace, with a UniqueKey, ends the message that waits under the key and stores this one, in one commit.
 	// With a Delay, that is debounce. The new message has its own time, attempts and place at the end of

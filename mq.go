@@ -60,11 +60,17 @@ type Options struct {
 	// Retention is how long a consumed message is kept, counted from when every group has
 	// had it once. A message that is not acked is kept regardless. The default is
 	// 72 hours. With a negative value, a message is kept only until it is acked.
+	// The time runs on while the store is closed, and a message may stay longer by a sixty-fourth of it.
 	Retention time.Duration
 
 	// MaxBytes limits the file's size, to within a sixteenth and 1 MiB. At the limit,
 	// consumed messages go early; if that is not enough, sends return ErrFull.
 	// Zero means no limit. Any other value must be at least 256 KiB.
+	//
+	// What counts is Stats.UsedBytes and [RoomStats.Reserved], and a send may be refused a little early. Work that
+	// moves messages along, such as an Update that acks, a Replace or a dead letter, may use 1/128 and 64 KiB more.
+	// If retries use that up, a group with 256 of them gets new messages only as those end, and their errors are cut
+	// to 32 bytes. A limit below what is unconsumed loses nothing without DropOldest: sends are refused until it fits.
 	//
 	// Four things can take the file further, because a full store could not be drained
 	// without them. A message that fires, dies or is replaced is there twice for one commit,
@@ -86,6 +92,7 @@ type Options struct {
 	// Shrink has the broker Compact a file of more than 32 MiB once three quarters of
 	// it have been free for a minute, if the disk has room for the copy. By default
 	// the file keeps its size, and its free room is used again.
+	// What Retention keeps is not free. A copy that fails is tried again after ten minutes.
 	Shrink bool
 
 	// DedupWindow is how long a DedupKey makes a repeat a duplicate. The default is 10 minutes.
@@ -102,6 +109,7 @@ type Options struct {
 
 	// UnsafeNoSync skips every sync, for tests. A kill loses nothing, but a power
 	// cut may ruin the whole file.
+	// Nor is disk space set aside, so on a full disk any write may give ErrFull.
 	UnsafeNoSync bool
 
 	// Logger gets panics, damage and the failures that no call can return.

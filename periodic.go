@@ -68,6 +68,7 @@ func (job Periodic) validate() error {
 // stored in one commit with its message, so none is sent twice, whatever kills and restarts
 // there are and however many calls share a Name. A new Name starts with its next tick, and
 // so does a changed Schedule, unless the program was stopped over a tick of the old one.
+// The store remembers each Name for good. Sent ticks repeat only if the clock is set back by more than a week.
 //
 // A refused send does not end the schedule. ErrFull is waited out. Any other refusal is logged,
 // and tried again until the next tick is due, unless it is ErrInvalid or ErrTooLarge.

@@ -12,6 +12,9 @@ import (
 // Offsets and ids do not change. It builds a new file beside the old one, so it
 // needs that much room; if it fails or the process dies, the old one stands.
 // It gives ErrInvalid if the file has been moved since Open.
+//
+// The new file keeps the old one's mode, and on Unix its owner if the process may set that.
+// A hard link, or a program that has the file open, keeps the old one.
 func (b *Broker) Compact(ctx context.Context) error {
 	if b.opts.ReadOnly {
 		return errs.ReadOnly
@@ -30,6 +33,7 @@ func (b *Broker) Backup(ctx context.Context, w io.Writer) error {
 // Verify reads the whole store, while it stays in use: every page and checksum,
 // and each index against the log. It returns nil, or ErrCorrupt with the first findings.
 // At MaxBytes or on a full disk, it may hold up commits once, for at most a second.
+// A busy file may grow by what is written while its pages are checked.
 func (b *Broker) Verify(ctx context.Context) error {
 	return b.engine.Repair().Verify(ctx, progressIn(ctx))
 }

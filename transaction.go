@@ -29,6 +29,9 @@ type TxFunc func(ctx context.Context, half Record) (commit bool, err error)
 //
 // A DedupKey counts from the commit. If it is known already, local does not run;
 // of several open halves with one key, only the first to commit is delivered.
+//
+// m cannot have a delay or a UniqueKey. It enters its topic at the commit, so later
+// messages with its OrderKey may pass it. A half is never checked while local runs.
 func (p *Producer) SendInTransaction(ctx context.Context, m Message, local TxFunc) (SendResult, error) {
 	if p.opts.Group == "" || local == nil {
 		return SendResult{}, errs.New(ErrInvalid, "SendInTransaction needs a producer Group and a local function")

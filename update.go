@@ -30,6 +30,9 @@ type hookedDraft struct {
 // none of them. It returns when they are on disk. Updates run their functions
 // one at a time, each seeing the ones before, but share commits. An Update
 // inside an Update waits for itself.
+//
+// An Update holds at most 256 MiB. In a full store, one goes through if it stores no more than it acks,
+// cancels, replaces or deletes, up to about 256 KiB beyond its largest message. Split one that gets ErrFull.
 func (b *Broker) Update(ctx context.Context, fn func(*Tx) error) error {
 	buffer, err := b.engine.BeginUpdate(ctx)
 	if err != nil {

@@ -31,6 +31,9 @@ const (
 // A retry or a check that follows counts from the new time, so one call brings
 // one of each for a message. The clock keeps running between calls, and can
 // be moved by 100 years in all.
+//
+// RocketMQ clients' own timers, heartbeats and queue locks keep real time. Outside testing/synctest,
+// a SendEvery that has just been given a goroutine gets 5 ms to start before the clock moves.
 func Advance(t testing.TB, b *mq.Broker, d time.Duration) {
 	t.Helper()
 	if d < 0 {

@@ -40,6 +40,9 @@ const (
 // Deliveries returns every delivery to a group so far, oldest first. A delivery to
 // a RocketMQ client is a message that it has pulled. Broadcast Consumers have the
 // group "". The broker must come from [New].
+//
+// The server does not see what a client keeps to itself: an orderly consumer's local retries are one delivery,
+// which is Acked even if it gives up, and a broadcasting client's deliveries stay Pending.
 func Deliveries(t testing.TB, b *mq.Broker, group string) []Delivery {
 	t.Helper()
 	h := &requireState(t, "Deliveries", b).history

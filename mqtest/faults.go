@@ -14,6 +14,9 @@ import (
 // client, until stop is called or the test ends. A send for which it returns an
 // error is not stored, and fails with that error. Calls of fail may overlap, as
 // the sends do. The broker must come from [New].
+//
+// A RocketMQ client gets ErrInvalid and ErrTooLarge as code 13, which fails its send. It gets ErrFull,
+// ErrClosed and ErrFailed as 14 and any other error as 1, and tries a synchronous send again after those.
 func FailSends(t testing.TB, b *mq.Broker, fail func(mq.Record) error) (stop func()) {
 	t.Helper()
 	stop = requireState(t, "FailSends", b).sendRules.add(fail)

@@ -26,6 +26,7 @@ var shared struct {
 // Go client does for tracing. Each test serves its own broker there, so it finds
 // nothing of the test before. Parallel tests wait for their turn, so a test must
 // not pause during its own: call t.Parallel first, and start no parallel subtests.
+// Shut a test's clients down before it ends, or they will reach the next test's broker.
 func ServeShared(t testing.TB, b *mq.Broker, opts remoting.Options) (addr string) {
 	t.Helper()
 	check(t, "ServeShared", refuseBubble())

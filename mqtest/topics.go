@@ -81,6 +81,7 @@ func collect[T any](listing iter.Seq2[T, error]) (all []T, err error) {
 // A send to a topic that does not exist returns an error, which is ErrNotFound for
 // a Producer, and [Sent], [WaitSent] or [Waiting] of it fails the test. The broker
 // must come from [New].
+// Retry, dead-letter, trace and reply topics are exempt, and Seed, CreateTopic and NewConsumer still create topics.
 func StrictTopics(t testing.TB, b *mq.Broker, topics ...string) {
 	t.Helper()
 	s := requireState(t, "StrictTopics", b)

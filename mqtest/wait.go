@@ -66,6 +66,10 @@ func silentHalves(b *mq.Broker) (halves []mq.RawRecord, err error) {
 // topics. That includes a transaction that its producer has committed, and a delay
 // that is due within half a second; it does not include a later delay, or a half
 // left open. If it takes longer than within, it fails the test with what is stuck.
+//
+// It does not wait for a broadcasting consumer, nor for a RocketMQ client's one-way or asynchronous send that
+// has not arrived: use [WaitSent]. A pull consumer is idle once it has stored its offsets. A group that
+// keeps sending itself short delays is never idle: use [WaitDeliveries].
 func WaitIdle(t testing.TB, b *mq.Broker, group string, within time.Duration) {
 	t.Helper()
 	w := idleWait{broker: b, group: group, halvesSeen: map[int64]time.Time{}}

@@ -179,12 +179,13 @@ func TestBufferingReadingsThroughADayOffline(t *testing.T) {
 		c, err := b.NewConsumer(mq.ConsumerOptions{Group: "upload", Topic: "readings",
 			BatchWait: time.Second, Timeout: time.Minute, Jitter: 0.2})
 		require.NoError(t, err)
-		go c.ConsumeBatch(ctx, 500, func(ctx context.Context, batch []*mq.Delivery) error { //nolint:errcheck // It returns when the broker is closed.
+		uploader := func(ctx context.Context, batch []*mq.Delivery) error {
 			if err := upload(ctx, batch); err != nil {
 				return mq.Outage(err) // Try again later, for as long as it takes.
 			}
 			return nil
-		})
+		}
+		go c.ConsumeBatch(ctx, 500, uploader) //nolint:errcheck // It returns when the broker is closed.
 
 		p, err := b.NewProducer(mq.ProducerOptions{})
 		require.NoError(t, err)
