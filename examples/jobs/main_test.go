@@ -18,6 +18,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/mq/mq"
+	"github.com/mq/mq/mqhttp"
 	"github.com/mq/mq/mqtest"
 )
 
@@ -35,7 +36,7 @@ func TestAFewMinutesAroundMidnight(t *testing.T) {
 		broker := mqtest.New(t)
 		ctx, stop := context.WithTimeout(t.Context(), 3*time.Minute+50*time.Second)
 		defer stop()
-		require.NoError(t, work(ctx, broker, slog.New(slog.DiscardHandler)))
+		require.NoError(t, runBoth(ctx, broker, slog.New(slog.DiscardHandler)))
 
 		deliveries := mqtest.Deliveries(t, broker, "workers")
 		require.LessOrEqual(t, len(deliveries), 235*jobsPerSecond)
@@ -71,7 +72,7 @@ func TestAReminderIsReplacedAndThenAborted(t *testing.T) {
 		broker := mqtest.New(t)
 		producer, err := broker.NewProducer(mq.ProducerOptions{})
 		require.NoError(t, err)
-		s := shop{broker: broker, producer: producer}
+		s := shop{aborter: broker, producer: producer}
 		require.NoError(t, s.addToCart(t.Context(), "ada"))
 		first := mqtest.Waiting(t, broker, "jobs")[0]
 
@@ -86,20 +87,60 @@ func TestAReminderIsReplacedAndThenAborted(t *testing.T) {
 	})
 }
 
-func TestItServesThePageAndStopsOnSIGTERM(t *testing.T) {
+// start runs the program as a process. stop sends it SIGTERM, and expects it to end well.
+func start(t *testing.T, args ...string) (output *bufio.Reader, stop func()) {
 	if runtime.GOOS == "windows" {
 		t.Skip("Windows has no SIGTERM")
 	}
-	path := filepath.Join(t.TempDir(), "jobs.db")
-	cmd := exec.CommandContext(t.Context(), os.Args[0], "-file", path, "-port", "0")
-	cmd.Env = append(os.Environ(), "BE_JOBS=1")
+	cmd := exec.CommandContext(t.Context(), os.Args[0], args...)
+	cmd.Env, cmd.Stderr = append(os.Environ(), "BE_JOBS=1"), os.Stderr
 	out, err := cmd.StdoutPipe()
 	require.NoError(t, err)
 	require.NoError(t, cmd.Start())
-	line, err := bufio.NewReader(out).ReadString('\n')
-	require.NoError(t, err)
-	address := strings.TrimSpace(line[strings.LastIndex(line, "http://"):])
+	return bufio.NewReader(out), func() {
+		require.NoError(t, cmd.Process.Signal(syscall.SIGTERM))
+		require.NoError(t, cmd.Wait())
+	}
+}
 
+// startOnFile also returns the queue's path and the page's address.
+func startOnFile(t *testing.T, args ...string) (path, address string, stop func()) {
+	path = filepath.Join(t.TempDir(), "jobs.db")
+	output, stop := start(t, append(args, "-file", path, "-port", "0")...)
+	line, err := output.ReadString('\n')
+	require.NoError(t, err)
+	return path, strings.TrimSpace(line[strings.LastIndex(line, "http://"):]), stop
+}
+
+// patience is spent only by a failing test.
+const patience = 2 * time.Minute
+
+func TestWorkersInAProcessOfTheirOwn(t *testing.T) {
+	for _, route := range []string{"file", "page"} {
+		t.Run(route, func(t *testing.T) {
+			path, address, stopShop := startOnFile(t, "-only", "shop")
+			ctx, cancel := context.WithTimeout(t.Context(), patience)
+			defer cancel()
+			conn, err := mqhttp.Dial(ctx, path, mqhttp.DialOptions{})
+			require.NoError(t, err)
+			defer conn.Close()
+			producer, err := conn.NewProducer(mq.ProducerOptions{})
+			require.NoError(t, err)
+			sent, err := reportJob.Send(ctx, producer, report{Day: "2000-01-01"}, mq.Message{})
+			require.NoError(t, err)
+
+			_, stopWorkers := start(t, "-only", "workers", "-dial", map[string]string{"file": path, "page": address}[route])
+			status, err := conn.Wait(ctx, "workers", reportJob.Topic, sent.ID)
+			require.NoError(t, err)
+			require.Equal(t, mq.StateAcked, status.State)
+			stopWorkers()
+			stopShop()
+		})
+	}
+}
+
+func TestItServesThePageAndStopsOnSIGTERM(t *testing.T) {
+	path, address, stop := startOnFile(t)
 	withoutToken := "http://" + address[strings.Index(address, "@")+1:]
 	for target, want := range map[string]int{address: http.StatusOK, withoutToken: http.StatusUnauthorized} {
 		request, err := http.NewRequestWithContext(t.Context(), http.MethodGet, target, nil)
@@ -111,8 +152,7 @@ func TestItServesThePageAndStopsOnSIGTERM(t *testing.T) {
 	}
 	require.FileExists(t, path+".sock")
 
-	require.NoError(t, cmd.Process.Signal(syscall.SIGTERM))
-	require.NoError(t, cmd.Wait())
+	stop()
 	require.NoFileExists(t, path+".sock")
 	broker, err := mq.Open(path, mq.Options{ReadOnly: true})
 	require.NoError(t, err)

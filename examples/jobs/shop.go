@@ -7,8 +7,9 @@ import (
 	"log/slog"
 	"math"
 	"math/rand/v2"
-	"strings"
 	"time"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/mq/mq"
 	"github.com/mq/mq/mqjob"
@@ -46,12 +47,39 @@ type (
 	}
 )
 
-// shop makes up customers, and pretends to do their jobs. It talks to nothing but the queue.
+// shop makes up customers, and sends jobs for them.
 type shop struct {
-	broker   *mq.Broker
 	producer *mq.Producer
-	logger   *slog.Logger
+	aborter  aborter // nil on a cluster, where the shop sends no reminders
 	opened   time.Time
+}
+
+type aborter interface {
+	Abort(ctx context.Context, topic, idOrUniqueKey string) error
+}
+
+func runShop(ctx context.Context, conn mq.Conn, _ *slog.Logger) error {
+	producer, err := conn.NewProducer(mq.ProducerOptions{})
+	if err != nil {
+		return err
+	}
+	s := shop{producer: producer, opened: time.Now()}
+	s.aborter, _ = conn.(aborter)
+	group, ctx := errgroup.WithContext(ctx)
+	group.Go(func() error { return s.serveCustomers(ctx) })
+	if !isCluster(conn) {
+		group.Go(func() error { return producer.SendEvery(ctx, nightlyReport) })
+	}
+	return group.Wait()
+}
+
+var nightlyReport = mq.Periodic{
+	Name:     "nightly-report",
+	Schedule: mq.Daily(0, 0, time.UTC),
+	Message: func(tick time.Time) mq.Message {
+		m, _ := reportJob.Message(report{Day: tick.AddDate(0, 0, -1).Format(time.DateOnly)}, mq.Message{}) // A string always encodes.
+		return m
+	},
 }
 
 // serveCustomers has from 4 to 36 visits a second, in waves of a minute, so that a backlog comes and goes.
@@ -101,6 +129,9 @@ const cartIdle = 2 * time.Minute
 
 // addToCart schedules the customer's reminder, in place of any that waits.
 func (s shop) addToCart(ctx context.Context, customer string) error {
+	if s.aborter == nil {
+		return nil
+	}
 	_, err := reminderJob.Send(ctx, s.producer, reminder{Customer: customer}, mq.Message{UniqueKey: customer, Replace: true, Delay: cartIdle})
 	return err
 }
@@ -109,53 +140,15 @@ var partners = []string{"acme", "globex", "initech"}
 
 // checkOut stops the customer's reminder, even one that has begun, and sends the order to a partner.
 func (s shop) checkOut(ctx context.Context, customer string) error {
-	err := s.broker.Abort(ctx, reminderJob.Topic, reminderJob.Key(customer))
-	if err != nil && !errors.Is(err, mq.ErrNotFound) {
-		return err
+	if s.aborter != nil {
+		err := s.aborter.Abort(ctx, reminderJob.Topic, reminderJob.Key(customer))
+		if err != nil && !errors.Is(err, mq.ErrNotFound) {
+			return err
+		}
 	}
 	with := mq.Message{OrderKey: partners[rand.IntN(len(partners))], Keys: []string{customer}}
-	_, err = orderJob.Send(ctx, s.producer, order{Customer: customer, Cents: 100 + rand.IntN(9900)}, with)
+	_, err := orderJob.Send(ctx, s.producer, order{Customer: customer, Cents: 100 + rand.IntN(9900)}, with)
 	return err
-}
-
-func (s shop) sendEmail(ctx context.Context, _ *mq.Delivery, e email) (none, error) {
-	switch rand.IntN(40) {
-	case 0:
-		return none{}, errors.New("smtp: connection reset by peer")
-	case 1:
-		return none{}, mq.RetryAfter(20*time.Second, fmt.Errorf("smtp: 451 %s is greylisted", e.To))
-	}
-	return none{}, sleep(ctx, 50*time.Millisecond)
-}
-
-func (s shop) makeThumbnail(ctx context.Context, _ *mq.Delivery, t thumbnail) (string, error) {
-	takes := 200 * time.Millisecond
-	switch {
-	case !strings.HasSuffix(t.Image, ".jpg"):
-		return "", mq.Permanent(fmt.Errorf("%s is not an image", t.Image))
-	case strings.HasPrefix(t.Image, "panorama"):
-		takes = time.Minute // The consumer's Timeout ends this.
-	case rand.IntN(30) == 0:
-		return "", mq.Snooze(5 * time.Second) // The upload has not finished.
-	}
-	return "small-" + t.Image, sleep(ctx, takes)
-}
-
-func (s shop) remind(ctx context.Context, d *mq.Delivery, r reminder) (none, error) {
-	return s.sendEmail(ctx, d, email{To: r.Customer + "@example.com", Template: "your-cart"})
-}
-
-func (s shop) report(_ context.Context, _ *mq.Delivery, r report) (none, error) {
-	s.logger.Info("made the nightly report", "day", r.Day)
-	return none{}, nil
-}
-
-// tellPartner finds one of the partners down for the second of every four half minutes.
-func (s shop) tellPartner(ctx context.Context, d *mq.Delivery, _ order) (none, error) {
-	if d.OrderKey == "acme" && time.Since(s.opened)/(30*time.Second)%4 == 1 {
-		return none{}, mq.Outage(errors.New("acme: 503 Service Unavailable"))
-	}
-	return none{}, sleep(ctx, 100*time.Millisecond)
 }
 
 func sleep(ctx context.Context, d time.Duration) error {

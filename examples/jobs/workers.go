@@ -2,7 +2,11 @@ package main
 
 import (
 	"context"
+	"errors"
+	"fmt"
 	"log/slog"
+	"math/rand/v2"
+	"strings"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -11,13 +15,9 @@ import (
 	"github.com/mq/mq/mqjob"
 )
 
-// work runs the shop and its workers. Once ctx ends, it returns when the running jobs have.
-func work(ctx context.Context, broker *mq.Broker, logger *slog.Logger) error {
-	producer, err := broker.NewProducer(mq.ProducerOptions{})
-	if err != nil {
-		return err
-	}
-	workers, err := broker.NewConsumer(mq.ConsumerOptions{
+// runWorkers does the shop's jobs. Once ctx ends, it returns when the running ones have.
+func runWorkers(ctx context.Context, conn mq.Conn, logger *slog.Logger) error {
+	workers, err := conn.NewConsumer(mq.ConsumerOptions{
 		Group:       "workers",
 		Topics:      []string{"urgent", "jobs"},
 		Weights:     []int{1, 0}, // An urgent job passes any backlog.
@@ -32,33 +32,25 @@ func work(ctx context.Context, broker *mq.Broker, logger *slog.Logger) error {
 	if err != nil {
 		return err
 	}
-	// Partners take turns, so one that is down holds up no other.
-	webhooks, err := broker.NewConsumer(mq.ConsumerOptions{Group: "partner", Topic: "orders", Concurrency: 4, KeyConcurrency: 2, KeyRate: 5})
+	byPartner := mq.ConsumerOptions{Group: "partner", Topic: "orders", Concurrency: 4}
+	if !isCluster(conn) {
+		byPartner.KeyConcurrency, byPartner.KeyRate = 2, 5 // Partners take turns, so one that is down holds up no other.
+	}
+	webhooks, err := conn.NewConsumer(byPartner)
 	if err != nil {
 		return err
 	}
 
-	s := shop{broker: broker, producer: producer, logger: logger, opened: time.Now()}
+	w := worker{logger: logger, started: time.Now()}
 	handler, err := mqjob.NewHandler(logger,
-		emailJob.Handle(s.sendEmail), thumbnailJob.Handle(s.makeThumbnail), reminderJob.Handle(s.remind),
-		reportJob.Handle(s.report), orderJob.Handle(s.tellPartner))
+		emailJob.Handle(w.sendEmail), thumbnailJob.Handle(w.makeThumbnail), reminderJob.Handle(w.remind),
+		reportJob.Handle(w.report), orderJob.Handle(w.tellPartner))
 	if err != nil {
 		return err
 	}
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error { return workers.Consume(ctx, handler) })
 	group.Go(func() error { return webhooks.Consume(ctx, handler) })
-	group.Go(func() error {
-		return producer.SendEvery(ctx, mq.Periodic{
-			Name:     "nightly-report",
-			Schedule: mq.Daily(0, 0, time.UTC),
-			Message: func(tick time.Time) mq.Message {
-				m, _ := reportJob.Message(report{Day: tick.AddDate(0, 0, -1).Format(time.DateOnly)}, mq.Message{}) // A string always encodes.
-				return m
-			},
-		})
-	})
-	group.Go(func() error { return s.serveCustomers(ctx) })
 	return group.Wait()
 }
 
@@ -70,4 +62,50 @@ func logDeadLetters(logger *slog.Logger) mq.DeliveryHook {
 			logger.Warn("gave up on a job", "kind", d.Tag, "id", d.ID, "attempts", d.Attempt, "error", err)
 		}
 	}}
+}
+
+// worker pretends to do jobs. It talks to nothing but the queue.
+type worker struct {
+	logger  *slog.Logger
+	started time.Time
+}
+
+func (w worker) sendEmail(ctx context.Context, _ *mq.Delivery, e email) (none, error) {
+	switch rand.IntN(40) {
+	case 0:
+		return none{}, errors.New("smtp: connection reset by peer")
+	case 1:
+		return none{}, mq.RetryAfter(20*time.Second, fmt.Errorf("smtp: 451 %s is greylisted", e.To))
+	}
+	return none{}, sleep(ctx, 50*time.Millisecond)
+}
+
+func (w worker) makeThumbnail(ctx context.Context, _ *mq.Delivery, t thumbnail) (string, error) {
+	takes := 200 * time.Millisecond
+	switch {
+	case !strings.HasSuffix(t.Image, ".jpg"):
+		return "", mq.Permanent(fmt.Errorf("%s is not an image", t.Image))
+	case strings.HasPrefix(t.Image, "panorama"):
+		takes = time.Minute // The consumer's Timeout ends this.
+	case rand.IntN(30) == 0:
+		return "", mq.Snooze(5 * time.Second) // The upload has not finished.
+	}
+	return "small-" + t.Image, sleep(ctx, takes)
+}
+
+func (w worker) remind(ctx context.Context, d *mq.Delivery, r reminder) (none, error) {
+	return w.sendEmail(ctx, d, email{To: r.Customer + "@example.com", Template: "your-cart"})
+}
+
+func (w worker) report(_ context.Context, _ *mq.Delivery, r report) (none, error) {
+	w.logger.Info("made the nightly report", "day", r.Day)
+	return none{}, nil
+}
+
+// tellPartner finds one of the partners down for the second of every four half minutes.
+func (w worker) tellPartner(ctx context.Context, d *mq.Delivery, _ order) (none, error) {
+	if d.OrderKey == "acme" && time.Since(w.started)/(30*time.Second)%4 == 1 {
+		return none{}, mq.Outage(errors.New("acme: 503 Service Unavailable"))
+	}
+	return none{}, sleep(ctx, 100*time.Millisecond)
 }
