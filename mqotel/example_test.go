@@ -4,11 +4,19 @@ import (
 	"context"
 	"fmt"
 	"log"
+	"net/http"
+	"net/http/httptest"
 	"os"
 	"path/filepath"
+	"regexp"
 
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+	"go.opentelemetry.io/otel"
+	"go.opentelemetry.io/otel/exporters/prometheus"
+	sdkmetric "go.opentelemetry.io/otel/sdk/metric"
 	sdktrace "go.opentelemetry.io/otel/sdk/trace"
 	"go.opentelemetry.io/otel/sdk/trace/tracetest"
+	"go.opentelemetry.io/otel/trace/noop"
 
 	"github.com/mq/mq"
 	"github.com/mq/mq/mqotel"
@@ -29,9 +37,11 @@ func Example() {
 	check(err)
 	defer broker.Close()
 
-	// A program that has set OpenTelemetry's global providers needs no options.
 	exporter := tracetest.NewInMemoryExporter()
-	tel, err := mqotel.New(broker, mqotel.Options{TracerProvider: sdktrace.NewTracerProvider(sdktrace.WithSyncer(exporter))})
+	otel.SetTracerProvider(sdktrace.NewTracerProvider(sdktrace.WithSyncer(exporter)))
+	defer otel.SetTracerProvider(noop.NewTracerProvider())
+
+	tel, err := mqotel.New(broker, mqotel.Options{})
 	check(err)
 	defer tel.Close()
 	producer, err := broker.NewProducer(tel.Producer(mq.ProducerOptions{}))
@@ -56,4 +66,28 @@ func Example() {
 	// send orders
 	// process orders
 	// joined: true
+}
+
+// Prometheus scrapes the broker's gauges.
+func Example_prometheus() {
+	dir, err := os.MkdirTemp("", "mq")
+	check(err)
+	defer os.RemoveAll(dir)
+	broker, err := mq.Open(filepath.Join(dir, "queue.db"), mq.Options{MaxBytes: 1 << 19})
+	check(err)
+	defer broker.Close()
+
+	exporter, err := prometheus.New()
+	check(err)
+	meters := sdkmetric.NewMeterProvider(sdkmetric.WithReader(exporter))
+	tel, err := mqotel.New(broker, mqotel.Options{MeterProvider: meters})
+	check(err)
+	defer tel.Close()
+	mux := http.NewServeMux()
+	mux.Handle("/metrics", promhttp.Handler())
+
+	scraped := httptest.NewRecorder()
+	mux.ServeHTTP(scraped, httptest.NewRequest("GET", "/metrics", nil))
+	fmt.Println(regexp.MustCompile(`mq_store_limit_bytes\{.*\} (\d+)`).FindStringSubmatch(scraped.Body.String())[1])
+	// Output: 524288
 }

@@ -1,11 +1,3 @@
-// Package mqotel gives an mq broker OpenTelemetry's traces and metrics.
-//
-// [New] starts the gauges of a broker. [Telemetry.Producer] and [Telemetry.Consumer] add
-// hooks to options, which make a span of each send and each delivery, and count and time them.
-// The trace context travels in the message's properties, so a delivery joins the trace of
-// its send after any delay, retry or restart.
-//
-// Names follow OpenTelemetry's messaging conventions. Those that the conventions lack start with "mq.".
 package mqotel
 
 import (

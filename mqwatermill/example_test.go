@@ -56,6 +56,40 @@ func Example() {
 	// reminder
 }
 
+// Different customers' messages are handled side by side, and each customer's in order.
+func ExamplePublisherOptions() {
+	dir, err := os.MkdirTemp("", "mq")
+	check(err)
+	defer os.RemoveAll(dir)
+	broker, err := mq.Open(filepath.Join(dir, "queue.db"), mq.Options{})
+	check(err)
+	defer broker.Close()
+
+	pub, err := mqwatermill.NewPublisher(broker, mqwatermill.PublisherOptions{
+		OrderKey: func(m *message.Message) string { return m.Metadata.Get("customer") },
+	})
+	check(err)
+	sub, err := mqwatermill.NewSubscriber(broker, mq.ConsumerOptions{Group: "billing", Concurrency: 8})
+	check(err)
+	defer sub.Close()
+
+	for _, customer := range []string{"ada", "ada", "bob"} {
+		order := message.NewMessage("", []byte("order"))
+		order.Metadata.Set("customer", customer)
+		check(pub.Publish("orders", order))
+	}
+	orders, err := sub.Subscribe(context.Background(), "orders")
+	check(err)
+	for _, order := range []*message.Message{<-orders, <-orders} { // Ada's second order waits for her first.
+		fmt.Println(order.Metadata.Get("customer"))
+		order.Ack()
+	}
+	(<-orders).Ack()
+	// Unordered output:
+	// ada
+	// bob
+}
+
 func ExampleName() {
 	fmt.Println(mqwatermill.Name("orders"))
 	fmt.Println(mqwatermill.Name("orders.created"))

@@ -1,10 +1,3 @@
-// Package remoting serves an [mq.Broker] over Apache RocketMQ's remoting
-// protocol, as name server and broker on one port. Give [Server.Addr] to an
-// unmodified RocketMQ client as its name server address.
-//
-// Such clients and the Broker's own producers and consumers see each other's
-// messages. Traffic is encrypted only with [Options.TLS]. The repository's
-// docs/rocketmq.md lists what is supported and what differs from a real broker.
 package remoting
 
 import (
