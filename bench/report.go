@@ -55,7 +55,7 @@ func printResult(w io.Writer, r result) {
 	if r.latency != "" {
 		header, extra = append(header, "p50 of "+r.latency, "p99"), append(extra, medianTime, tailTime)
 	}
-	if r.series[r.entries[0].system.label()][0].written > 0 {
+	if r.series[r.entries[0].system.label()][0].written > 0 && !strings.HasPrefix(r.name, "http-") { // Sockets count as writes, and Redis is another process.
 		header, extra = append(header, "Written per byte"), append(extra, amplification)
 	}
 	var lines [][]string

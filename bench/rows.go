@@ -49,7 +49,7 @@ func each(w work, systems ...system) (entries []entry) {
 }
 
 func rows(z sizes) []row {
-	return slices.Concat(sendRows(z), consumeRows(z), jobRows(z), slowRows(), codecRows(z), clientRows(z), scaleRows(z))
+	return slices.Concat(sendRows(z), consumeRows(z), jobRows(z), slowRows(), httpRows(z), codecRows(z), clientRows(z), scaleRows(z))
 }
 
 func sendRows(z sizes) []row {
@@ -121,6 +121,15 @@ func slowRows() (rows []row) {
 			each(sends(senders, small), oursSlowed, slowedLimit), []target{atLeast(0.9, oursSlowed, slowedLimit), atMost(0.25, oursSlowed).of(cores)}})
 	}
 	return rows
+}
+
+func httpRows(z sizes) []row {
+	ahead, n := []target{atLeast(1, oursOverHTTP, asynqOnRedis)}, max(z.backlog/100, 1)
+	return []row{
+		{"http-send", "Send over loopback, 16 goroutines", rate, "a send", each(sends(16, small), oursOverHTTP, asynqOnRedis), ahead},
+		{"http-consume-1", fmt.Sprintf("One consumer with one handler drains %s over loopback", whole(n)), rate, "", each(handles(1, n), oursOverHTTP, asynqOnRedis), ahead},
+		{"http-consume-16", "The same with 16 handlers", rate, "", each(handles(16, n), oursOverHTTP, asynqOnRedis), ahead},
+	}
 }
 
 func codecRows(z sizes) []row {

@@ -102,6 +102,7 @@ var oursSlowed = oursSet("", func(e *engine) error {
 // engine is this project's queue.
 type engine struct {
 	broker   *mq.Broker
+	conn     mq.Conn // Its consumer is of this.
 	producer *mq.Producer
 	consumer *mq.Consumer
 	batch    []mq.Message
@@ -120,7 +121,7 @@ func openEngine(dir string, opts mq.Options, codec mq.Compression) (*engine, err
 	if err != nil {
 		return nil, errors.Join(err, b.Close())
 	}
-	return &engine{broker: b, producer: p, encode: (*message).native, decode: deliveryReceipt}, nil
+	return &engine{broker: b, conn: b, producer: p, encode: (*message).native, decode: deliveryReceipt}, nil
 }
 
 func (m *message) native() mq.Message {
@@ -171,7 +172,7 @@ func (e *engine) stream(ms iter.Seq[*message]) error {
 func (e *engine) subscribe() (err error) {
 	if e.consumer == nil {
 		e.consuming.Group, e.consuming.Topic = group, topic
-		e.consumer, err = e.broker.NewConsumer(e.consuming)
+		e.consumer, err = e.conn.NewConsumer(e.consuming)
 	}
 	return err
 }
@@ -186,7 +187,7 @@ func (e *engine) run(ctx context.Context, handlers int, handle func(receipt)) er
 		handle(r)
 		return err
 	})
-	return errors.Join(err, e.flush())
+	return errors.Join(err, e.consumer.Close(), e.flush())
 }
 
 func (e *engine) receive() (receipt, error) {
