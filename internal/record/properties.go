@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"iter"
 	"math"
+	"slices"
 	"strconv"
 	"strings"
 )
@@ -165,14 +166,22 @@ func AppendProperty(dst []byte, name, value string) []byte {
 // WithProperty returns a block in which a property is replaced, or removed if
 // value is empty. Separators in the name or value become spaces.
 func WithProperty(block, name, value string) string {
-	name, value = WithoutSeparators(name), WithoutSeparators(value)
-	changed := make([]byte, 0, len(block)+len(name)+len(value)+3)
-	for n, v := range Pairs(block) {
-		if n != name {
-			changed = AppendProperty(changed, n, v)
+	return with(block, property{WithoutSeparators(name), WithoutSeparators(value)})
+}
+
+type property struct{ name, value string }
+
+func with(block string, set ...property) string {
+	changed := make([]byte, 0, len(block)+128)
+	for name, value := range Pairs(block) {
+		if !slices.ContainsFunc(set, func(p property) bool { return p.name == name }) {
+			changed = AppendProperty(changed, name, value)
 		}
 	}
-	return string(AppendProperty(changed, name, value))
+	for _, p := range set {
+		changed = AppendProperty(changed, p.name, p.value)
+	}
+	return string(changed)
 }
 
 var separatorsToSpaces = strings.NewReplacer(string(NameEnd), " ", string(ValueEnd), " ")
@@ -182,7 +191,7 @@ func WithoutSeparators(text string) string { return separatorsToSpaces.Replace(t
 
 // WithDestination returns a block that says where a waiting record is going.
 func WithDestination(block, topic string, queue int32) string {
-	return WithProperty(WithProperty(block, PropRealTopic, topic), PropRealQueue, strconv.Itoa(int(queue)))
+	return with(block, property{PropRealTopic, topic}, property{PropRealQueue, strconv.Itoa(int(queue))})
 }
 
 func realQueue(r Record) int32 {

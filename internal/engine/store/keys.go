@@ -2,6 +2,7 @@ package store
 
 import (
 	"bytes"
+	"cmp"
 	"iter"
 	"math"
 	"slices"
@@ -26,6 +27,14 @@ type KeyEntry struct {
 // Less gives the order of entries within a run.
 func (e KeyEntry) Less(other KeyEntry) bool {
 	return e.Hash < other.Hash || e.Hash == other.Hash && e.Offset < other.Offset
+}
+
+// Compare is Less for sorting.
+func (e KeyEntry) Compare(other KeyEntry) int {
+	if e.Hash != other.Hash {
+		return cmp.Compare(e.Hash, other.Hash)
+	}
+	return cmp.Compare(e.Offset, other.Offset)
 }
 
 // RunStart and RunEnd are the places before and after all entries of a run.

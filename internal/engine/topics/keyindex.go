@@ -87,33 +87,12 @@ func (tx *Tx) writeKeyRun() {
 	if len(tx.head.keys) == 0 {
 		return
 	}
-	entries := slices.Compact(sortedByHash(tx.head.keys))
+	entries := slices.Clone(tx.head.keys) // Readers share the original.
+	slices.SortFunc(entries, store.KeyEntry.Compare)
+	entries = slices.Compact(entries)
 	run := store.KeyRun{ID: tx.NewID(), From: tx.Head.Indexed, To: tx.Head.End, Weight: int64(len(entries)), Entries: int64(len(entries))}
 	tx.PutKeys(run.ID, store.RunStart, entries, store.RunEnd)
 	tx.setRuns(append(slices.Clone(tx.head.runs), run))
-}
-
-// sortedByHash is a radix sort. Being stable, it keeps log order within a hash.
-func sortedByHash(entries []store.KeyEntry) []store.KeyEntry {
-	const bits = 11
-	buffers := [2][]store.KeyEntry{make([]store.KeyEntry, len(entries)), make([]store.KeyEntry, len(entries))}
-	for pass := range 3 {
-		var starts [1<<bits + 1]int
-		digit := func(e store.KeyEntry) uint32 { return e.Hash >> (pass * bits) & (1<<bits - 1) }
-		for _, e := range entries {
-			starts[digit(e)+1]++
-		}
-		for i := 1; i < len(starts); i++ {
-			starts[i] += starts[i-1]
-		}
-		sorted := buffers[pass%2]
-		for _, e := range entries {
-			sorted[starts[digit(e)]] = e
-			starts[digit(e)]++
-		}
-		entries = sorted
-	}
-	return entries
 }
 
 // KeyEntriesOf returns how many entries a stored record has in the key index.
