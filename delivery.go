@@ -210,7 +210,9 @@ func Permanent(err error) error { return &steeredError{err, delivery.Permanent, 
 
 // Snooze returns an error, for a Handler or Nack, that brings the message back to
 // this group after d without spending an attempt. The message keeps its ID, and its place
-// ahead of the others with its UniqueKey or, in an Ordered group, its OrderKey. It is honoured when wrapped.
+// ahead of the others with its UniqueKey or, in an Ordered group, its OrderKey.
+//
+// It is honoured when wrapped. Wrap it with a reason, and [Broker.Status] and [Broker.Pending] show that as the LastError.
 func Snooze(d time.Duration) error { return &steeredError{nil, delivery.Snooze, d} }
 
 // Outage marks err, for a Handler or Nack, as a fault downstream that any message
@@ -236,6 +238,8 @@ func (c *Consumer) failureOf(cause error) delivery.Failure {
 		f.Kind, f.After = steered.kind, steered.after
 	}
 	switch {
+	case f.Kind == delivery.Snooze && text == steered.Error(): // It gives no reason, so the last error stays.
+		f.Cause = ""
 	case f.Kind == delivery.Permanent && c.opts.readsOwnDead():
 		f.Kind = delivery.Backoff
 	case (f.Kind == delivery.Backoff || f.Kind == delivery.RetryAfter) && c.leaser.IsOwnFull(cause):

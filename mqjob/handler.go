@@ -91,7 +91,8 @@ const unknownPause = time.Minute
 // NewHandler returns one Handler for several kinds. It gives ErrInvalid if two have one Name.
 //
 // A job of any other kind, as after a rollback, is neither acked nor dead-lettered. It snoozes for a minute
-// at a time until a build that knows it runs, and is reported to the logger, which may be nil for slog.Default().
+// at a time until a build that knows it runs. Its LastError in [mq.Broker.Status] and [mq.Broker.Pending]
+// says why, and so does the logger, which may be nil for slog.Default().
 func NewHandler(logger *slog.Logger, routes ...Route) (mq.Handler, error) {
 	r := &router{logger: cmp.Or(logger, slog.Default()), handlers: map[string]mq.Handler{}}
 	for _, route := range routes {

@@ -103,6 +103,7 @@ func TestAnUnknownKindWaitsForABuildThatKnowsIt(t *testing.T) {
 		status := must(b.Status(ctx, "workers", "jobs", id))
 		assert.Equal(t, mq.StateRetrying, status.State)
 		assert.Zero(t, status.Attempts)
+		assert.Contains(t, status.LastError, `unknown kind "root"`)
 
 		defer work(b, workers, takeRoots)()
 		assert.Equal(t, 4.0, must(root.Wait(ctx, b, "workers", id)))

@@ -298,3 +298,24 @@ func TestRedriveRecreatesADeletedGroupAtTheTopicsEnd(t *testing.T) {
 		require.ElementsMatch(t, []string{"dead", "new"}, r.ackReady(r.worker(mq.ConsumerOptions{})))
 	})
 }
+
+func TestOnlyASnoozeWithAReasonReplacesTheLastError(t *testing.T) {
+	inBubble(t, mq.Options{}, func(t *testing.T, r *rig) {
+		id := r.send(textMessage("a")).ID
+		for _, step := range []struct {
+			answer error
+			want   string
+		}{
+			{errors.New("no route"), "no route"},
+			{mq.Snooze(time.Second), "no route"},
+			{fmt.Errorf("no stock: %w", mq.Snooze(time.Second)), "no stock: snoozed for 1s"},
+		} {
+			require.NoError(t, r.receive(r.worker(mq.ConsumerOptions{})).Nack(step.answer))
+			r.reopen()
+			status, err := r.Status(t.Context(), "g", "t", id)
+			require.NoError(t, err)
+			require.Equal(t, step.want, status.LastError)
+			require.Equal(t, 1, status.Attempts)
+		}
+	})
+}

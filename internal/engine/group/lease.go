@@ -311,7 +311,7 @@ func (s *State) fail(m *slot, f Failure, now time.Time) {
 	policy, watcher := m.holder, m.takeWatcher()
 	s.Activity.noteFailure(m, f, now)
 	m.Crashes, m.Alone = 0, false // The process has outlived this attempt.
-	if f.Kind != Snooze {
+	if f.Kind != Snooze || f.Cause != "" {
 		m.Cause = f.Cause
 	}
 	if f.Spends() {
