@@ -270,6 +270,32 @@ func TestTopicsTakeTurnsWhereKeysDoUnlessTheyHaveWeights(t *testing.T) {
 	}
 }
 
+func TestWeightsHoldWhereTopicsWaitForTheSameKeys(t *testing.T) {
+	for _, opts := range []mq.ConsumerOptions{{KeyRate: 1}, {KeyConcurrency: 1}} {
+		for _, shape := range []struct {
+			keysOfT string // "u" has only the key a.
+			weights []int
+			want    int // how many of the first 48 deliveries are from "u"
+		}{{"a", []int{1, 1}, 24}, {"a", []int{3, 1}, 12}, {"a", []int{1, 3}, 36}, {"abc", []int{3, 1}, 12}, {"abc", []int{5, 1}, 8}} {
+			inBubble(t, mq.Options{}, func(t *testing.T, r *rig) {
+				r.sendMany(60, func(i int, m *mq.Message) { m.OrderKey = string(shape.keysOfT[i%len(shape.keysOfT)]) })
+				r.sendMany(60, func(_ int, m *mq.Message) { m.Topic, m.OrderKey = "u", "a" })
+				opts.Group, opts.Topics, opts.Weights, opts.Concurrency = "g", []string{"t", "u"}, shape.weights, 4
+				var all, fromU atomic.Int64
+				startConsume(t.Context(), r.consumer(opts), func(_ context.Context, d *mq.Delivery) error {
+					if all.Add(1) <= 48 && d.Topic == "u" {
+						fromU.Add(1)
+					}
+					time.Sleep(time.Second)
+					return nil
+				})
+				time.Sleep(3 * time.Minute)
+				assert.InDelta(t, shape.want, fromU.Load(), 1, "%+v, KeyRate %v", shape, opts.KeyRate)
+			})
+		}
+	}
+}
+
 func TestARetryFreesItsKeyAndReturnsWithinItsLimits(t *testing.T) {
 	for _, failure := range []error{mq.Snooze(2500 * time.Millisecond), mq.RetryAfter(2500*time.Millisecond, errDownstream)} {
 		inBubble(t, mq.Options{}, func(t *testing.T, r *rig) {

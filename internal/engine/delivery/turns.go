@@ -30,7 +30,7 @@ type turns struct {
 	allOutdated bool
 
 	steps, served  int64   // They count the member's steps and deliveries.
-	pass           float64 // that of the last delivery with a weight
+	pass           float64 // the furthest of any delivery with a weight
 	returningWaits bool    // inPlace has the next turn
 	// blocked, unless it is nil, has the turn and cannot deliver yet. No other may pass it.
 	blocked *subscription
@@ -171,6 +171,9 @@ func (t *turns) rankLocked(topic int, now time.Time) error {
 	case returns || offset != topics.NoOffset:
 		if turn.pass() < t.pass {
 			turn.taken = math.Ceil(t.pass*turn.weight - 0.5)
+			if s.keysTakeTurns() { // It keeps the last turn that it has missed, or other topics might always get to its keys first.
+				turn.taken--
+			}
 		}
 		t.weighted.Set(topic, turn.pass())
 	default:
@@ -211,7 +214,9 @@ func (t *turns) choose() (chosen int, upTo int64) {
 	if chosen, _ = t.weighted.First(); chosen >= 0 {
 		return chosen, topics.NoOffset
 	}
-	t.pass = math.Ceil(t.pass) // All of them are idle, so they will start level.
+	if !t.member.subs[0].keysTakeTurns() { // Otherwise they may have work, and wait for the same keys.
+		t.pass = math.Ceil(t.pass) // All of them are idle, so they will start level.
+	}
 	chosen, _ = t.inPlace.First()
 	upTo = topics.NoOffset
 	switch returning, _ := t.returning.First(); {
@@ -227,7 +232,7 @@ func (t *turns) choose() (chosen int, upTo int64) {
 func (t *turns) noteServed(topic int, returning bool) {
 	turn := &t.topics[topic]
 	if turn.weight != 0 {
-		t.pass, turn.taken = turn.pass(), turn.taken+1
+		t.pass, turn.taken = max(t.pass, turn.pass()), turn.taken+1
 		return
 	}
 	t.served++
