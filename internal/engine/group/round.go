@@ -14,8 +14,9 @@ const (
 	maxKeys = 250_000
 	// A map of no more keys is worth keeping when it is empty.
 	fewKeys = 64
-	// readingPatience is how long keys that have had their turn wait for reading that finds no other.
-	readingPatience = time.Second
+	// Keys that have had their turn wait only so long for reading that finds no other. The wait doubles from the
+	// first to the longest until reading catches up, so that few turns pass before a key behind a long backlog is found.
+	firstPatience, longestPatience = time.Second, 8 * time.Second
 	// While reading finds ever more keys, one turn in so many lets retries go ahead of their round.
 	retryEvery = 16
 	// So many retries may go behind their keys between two commits.
@@ -31,6 +32,7 @@ type Rounds struct {
 	served             map[uint64]struct{}
 	// Once only following has lanes, the round ends at this log offset, or at this time. Until then they are 0.
 	end, endsAt int64
+	patience    time.Duration
 
 	lanes          int // all of the State's, allowed or not
 	returningLanes int // those in a list that have a returning message
@@ -41,7 +43,7 @@ func newRounds(shares *Shares, gate *Gate) *Rounds {
 	if shares == nil {
 		return nil
 	}
-	return &Rounds{shares: shares, gate: gate, current: newLaneList(), following: newLaneList(), served: map[uint64]struct{}{}}
+	return &Rounds{shares: shares, gate: gate, current: newLaneList(), following: newLaneList(), served: map[uint64]struct{}{}, patience: firstPatience}
 }
 
 // Shares returns what SetShares was last given.
@@ -123,10 +125,14 @@ func (r *Rounds) End(unread, logEnd int64, now time.Time) bool {
 		r.end = max(logEnd, 1)
 	}
 	if awaited && r.endsAt == 0 {
-		r.endsAt = After(now, readingPatience)
+		r.endsAt = After(now, r.patience)
 	}
-	isOver := unread == Never || len(r.served) >= maxKeys || awaited && (unread >= r.end || now.UnixMilli() >= r.endsAt)
-	if !isOver {
+	switch {
+	case unread == Never || awaited && unread >= r.end:
+		r.patience = firstPatience
+	case awaited && now.UnixMilli() >= r.endsAt:
+		r.patience = min(2*r.patience, longestPatience)
+	case len(r.served) < maxKeys:
 		return false
 	}
 	r.current, r.following, r.end, r.endsAt = r.following, r.current, 0, 0

@@ -46,15 +46,24 @@ func TestOnlyTheNextMessageOfAKeyStaysInMemory(t *testing.T) {
 }
 
 func TestARoundWaitsForReadingOnlySoFarAndSoLong(t *testing.T) {
-	b := benchInTurns(t, Limits{Concurrency: 9}, 1, 1, 1)
+	b := benchInTurns(t, Limits{Concurrency: 9}, 1, 1, 1, 1, 1, 1, 1, 1, 1)
 	require.NotNil(t, b.takeInTurn(epoch))
-	assert.False(t, b.rounds.End(3, 100, epoch))
+	assert.False(t, b.rounds.End(9, 100, epoch))
 	assert.False(t, b.rounds.End(99, 200, epoch))
 	assert.True(t, b.rounds.End(100, 300, epoch), "what was sent during the round is for the next")
 	require.NotNil(t, b.takeInTurn(epoch))
-	assert.False(t, b.rounds.End(100, 300, epoch))
-	assert.False(t, b.rounds.End(101, 300, epoch.Add(readingPatience-time.Millisecond)))
-	assert.True(t, b.rounds.End(102, 300, epoch.Add(readingPatience)))
+	waits := func(patience time.Duration) {
+		assert.False(t, b.rounds.End(100, 300, epoch))
+		assert.False(t, b.rounds.End(101, 300, epoch.Add(patience-time.Millisecond)), patience)
+		assert.True(t, b.rounds.End(102, 300, epoch.Add(patience)), patience)
+		require.NotNil(t, b.takeInTurn(epoch))
+	}
+	for _, seconds := range []time.Duration{1, 2, 4, 8, 8} {
+		waits(seconds * time.Second)
+	}
+	assert.True(t, b.rounds.End(Never, 300, epoch))
+	require.NotNil(t, b.takeInTurn(epoch))
+	waits(time.Second)
 }
 
 func TestASuspectKeepsToItsKeysRate(t *testing.T) {
