@@ -195,6 +195,14 @@ func ExampleDelayLevel() {
 	// Output: 1s 1m0s 2h0m0s
 }
 
+func ExampleMessage_Validate() {
+	fmt.Println(mq.Message{Topic: "orders", Body: []byte("tea")}.Validate())
+	fmt.Println(errors.Is(mq.Message{Topic: "new orders", Body: []byte("tea")}.Validate(), mq.ErrInvalid))
+	// Output:
+	// <nil>
+	// true
+}
+
 func ExampleMessage_dedupKey() {
 	broker, producer, remove := openTemp(mq.Options{DedupWindow: time.Hour})
 	defer remove()

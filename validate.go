@@ -2,6 +2,7 @@ package mq
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"strings"
 	"time"
@@ -81,6 +82,18 @@ func validateText(field, text string) error {
 		return errs.New(ErrInvalid, "%s %.64q has the byte 0x01 or 0x02, which separate properties", field, text)
 	}
 	return nil
+}
+
+// Validate returns the error that Send would give whatever the store and its options, for a message that is to be sent later.
+func (m Message) Validate() error {
+	mode := sendMode{born: time.Now()}
+	if err := errors.Join(validateSendTopic(m.Topic), m.validate(record.MaxBody), m.validateTiming(mode)); err != nil {
+		return err
+	}
+	m.Body = nil // Only encoding tells the size of the properties, and it needs no body for that.
+	e := newEncoder(&ProducerOptions{CompressOver: 1}, strings.Repeat("0", record.IDDigits/2))
+	_, err := e.appendMessage(nil, &m, mode, &engine.Draft{Topic: m.Topic})
+	return err
 }
 
 // validate checks all of a message but its topic and its properties' total size.

@@ -135,18 +135,15 @@ func (o *Outbox) Create(ctx context.Context) error {
 //
 // A Delay counts from this call, and becomes a DeliverAt. A DedupKey or UniqueKey counts when
 // the message enters the store, which is also when it gets its ID, so name it by its UniqueKey.
-// The store's limits apply only then; see [Outbox.Rows].
+// Enqueue refuses what [mq.Message.Validate] does. The store's own limits, such as its
+// MaxMessageSize, apply only to the relay; see [Outbox.Rows].
 func (o *Outbox) Enqueue(ctx context.Context, tx *sql.Tx, m mq.Message) error {
-	switch {
-	case tx == nil:
+	if tx == nil {
 		return invalid("the transaction is nil")
-	case m.Topic == "" || len(m.Body) == 0:
-		return invalid("a message needs a Topic and a Body")
-	case m.Delay < 0:
-		return invalid("Delay is %v; it must not be negative", m.Delay)
-	case m.Delay > 0 && !m.DeliverAt.IsZero():
-		return invalid("Delay and DeliverAt are both set")
-	case m.Delay > 0:
+	} else if err := m.Validate(); err != nil {
+		return err
+	}
+	if m.Delay > 0 {
 		m.Delay, m.DeliverAt = 0, time.Now().Add(m.Delay)
 	}
 	_, err := tx.ExecContext(ctx, `INSERT INTO `+o.table+` (id, fields, body) VALUES ($1, $2, $3)`, rand.Text(), encodeFields(m), m.Body)

@@ -63,10 +63,8 @@ func (o *Outbox) Relay(ctx context.Context, b *mq.Broker, opts mq.ProducerOption
 			r.log(ctx, slog.LevelInfo, "the relay works again")
 		}
 		failing = err != nil
-		if failing {
-			r.pause(ctx, nil)
-		} else if !more {
-			r.pause(ctx, o.committed)
+		if failing || !more {
+			r.pause(ctx)
 		}
 	}
 }
@@ -80,10 +78,10 @@ type relay struct {
 	cleared   receipt // the last one whose rows this relay has deleted
 }
 
-func (r *relay) pause(ctx context.Context, woken <-chan struct{}) {
+func (r *relay) pause(ctx context.Context) {
 	select {
 	case <-ctx.Done():
-	case <-woken:
+	case <-r.committed:
 	case <-time.After(r.opts.Poll):
 	}
 }
@@ -228,7 +226,7 @@ func (r *relay) move(ctx context.Context, key string, last receipt, batch []stor
 			switch {
 			case err == nil:
 				next = append(next, row.ID)
-			case errors.Is(err, mq.ErrFull), ctx.Err() != nil, r.broker.Err() != nil:
+			case errors.Is(err, mq.ErrFull), errors.Is(err, mq.ErrClosed), ctx.Err() != nil, r.broker.Err() != nil:
 				return err
 			default:
 				refusals[row.ID] = err

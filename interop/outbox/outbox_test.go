@@ -98,9 +98,18 @@ func TestRowsReplaceOneAnotherInOneBatch(t *testing.T) {
 func TestEnqueueRefusesWhatNoStoreWouldTake(t *testing.T) {
 	r, body := newRig(t, "sqlite3"), []byte("b")
 	tx := r.begin()
-	for _, m := range []mq.Message{{Topic: "t"}, {Body: body}, {Topic: "t", Body: body, Delay: -1}, {Topic: "t", Body: body, Delay: 1, DeliverAt: time.Now()}} {
-		assert.ErrorIs(t, r.Enqueue(t.Context(), tx, m), mq.ErrInvalid)
+	for _, m := range []mq.Message{{Topic: "t"}, {Body: body}, {Topic: "user.created", Body: body}, {Topic: "%DLQ%g", Body: body}} {
+		assert.ErrorIs(t, r.Enqueue(t.Context(), tx, m), mq.ErrInvalid, "%+v", m)
 	}
+	for _, m := range []mq.Message{
+		{Delay: -1}, {Delay: 1, DeliverAt: time.Now()}, {Delay: time.Hour, ExpireAt: time.Now().Add(time.Minute)}, {Replace: true},
+		{Keys: []string{"a b"}}, {Tag: " "}, {OrderKey: "\x01"}, {Properties: map[string]string{"empty": ""}}, {Properties: map[string]string{"TAGS": "a"}},
+	} {
+		m.Topic, m.Body = "t", body
+		assert.ErrorIs(t, r.Enqueue(t.Context(), tx, m), mq.ErrInvalid, "%+v", m)
+	}
+	long := strings.Repeat("x", 20_000)
+	assert.ErrorIs(t, r.Enqueue(t.Context(), tx, mq.Message{Topic: "t", Body: body, Tag: long, OrderKey: long}), mq.ErrTooLarge)
 	require.NoError(t, r.Commit(tx))
 	assert.Empty(t, r.rows())
 }
@@ -109,16 +118,21 @@ func TestARefusedRowStaysAndBlocksNoOthers(t *testing.T) {
 	onEach(t, func(t *testing.T, r *rig) {
 		b, ctx := mqtest.New(t, mq.Options{MaxMessageSize: 200}), t.Context() // A receipt, too, must fit that.
 		good, want := numbered("", 40)
-		ninth, badTopic := text("ninth queue"), mq.Message{Topic: "a\x00b", Body: []byte("b")}
+		ninth, unwanted := text("ninth queue"), text("unwanted")
 		ninth.Queue = new(int32)
 		*ninth.Queue = 8 // Only the commit finds this out.
-		bad := []mq.Message{ninth, badTopic, text(strings.Repeat("x", 201))}
+		bad := []mq.Message{ninth, unwanted, text(strings.Repeat("x", 201))}
 		r.commit(slices.Concat(good[:20], bad, good[20:])...)
-		r.relay(b)
+		r.relay(b, mq.SendHook{Before: func(ctx context.Context, m *mq.Message) (context.Context, error) {
+			if string(m.Body) == "unwanted" {
+				return ctx, errors.New("a text with \x00 and \xff")
+			}
+			return ctx, nil
+		}})
 		r.drain(3)
 		assert.Equal(t, want, bodiesIn(t, b))
 		rows := r.rows()
-		for i, cause := range []string{"queue", "character", "the limit is 200"} {
+		for i, cause := range []string{"queue", "a text with ? and ?", "the limit is 200"} {
 			assert.Equal(t, bad[i], rows[i].Message)
 			assert.Contains(t, rows[i].Refusal, cause)
 			assert.Contains(t, <-r.warnings, "was refused")
@@ -147,6 +161,52 @@ func TestARefusalThatMayPassIsTriedAgain(t *testing.T) {
 		time.Sleep(62 * time.Second)
 		assert.Equal(t, []string{"second", "first"}, bodiesIn(t, b))
 	})
+}
+
+// Close refuses sends a moment before Broker.Err says so.
+func TestAClosingBrokerRefusesNoRow(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r, b := newRig(t, "sqlite3").with(mqsql.Options{}), mqtest.New(t)
+		mend := mqtest.FailSends(t, b, func(mq.Record) error { return mq.ErrClosed })
+		r.commit(text("first"))
+		stop := r.relay(b)
+		synctest.Wait()
+		stop()
+		mend()
+		r.commit(text("second"))
+		r.relay(b)
+		synctest.Wait()
+		assert.Equal(t, []string{"first", "second"}, bodiesIn(t, b))
+	})
+}
+
+func TestCommitWakesARelayThatHasFailed(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r, b := newRig(t, "sqlite3").with(mqsql.Options{Poll: time.Hour}), mqtest.New(t)
+		mend := r.failDeletes()
+		r.commit(text("first"))
+		r.relay(b)
+		synctest.Wait()
+		require.Contains(t, <-r.warnings, "no deleting")
+		mend()
+		r.commit(text("second"))
+		synctest.Wait()
+		assert.Equal(t, []string{"first", "second"}, bodiesIn(t, b))
+	})
+}
+
+func TestARowThatCanNeverFitTheStoreBlocksNoOthers(t *testing.T) {
+	for _, size := range []int{700_000, 900_000, 2_000_000} {
+		synctest.Test(t, func(t *testing.T) {
+			r, b := newRig(t, "sqlite3").with(mqsql.Options{}), mqtest.New(t, mq.Options{MaxBytes: 1 << 20})
+			huge := mq.Message{Topic: "huge", Body: make([]byte, size)}
+			_, _ = rand.Read(huge.Body)
+			r.commit(huge, text("small"))
+			r.relay(b)
+			synctest.Wait()
+			assert.Equal(t, []string{"small"}, bodiesIn(t, b), size)
+		})
+	}
 }
 
 func TestAFullStoreIsWaitedFor(t *testing.T) {
