@@ -64,6 +64,7 @@ func beVictim(path, options, run string) {
 	repeat(func(n int) { w.produce(run+"a", n) })
 	repeat(func(n int) { w.produce(run+"b", n+5) })
 	repeat(func(int) { failed(w.tick()) })
+	repeat(func(n int) { failed(w.sendNow(fmt.Sprint(run, "-", n))) })
 	repeat(func(int) { w.answerPlain(time.Minute) })
 	for range 4 {
 		repeat(func(int) { w.answerExact(time.Minute) })

@@ -294,6 +294,26 @@ func (w *workload) tick() error {
 	}})
 }
 
+// sendNow makes a run's calls of SendNow, until their SendEvery fails.
+func (w *workload) sendNow(run string) error {
+	var name string
+	stopped := make(chan error)
+	go func() {
+		stopped <- w.p.SendEvery(context.Background(), byHand(func(time.Time) mq.Message { return workMessage(name) }))
+	}()
+	for n := 0; ; n++ {
+		select {
+		case err := <-stopped:
+			return err
+		case <-time.After(workTick):
+		}
+		name = fmt.Sprintf("now-%s-%d", run, n)
+		if _, err := w.SendNow(context.Background(), "by-hand"); !errors.Is(err, mq.ErrNotFound) {
+			w.outcome(err, name)
+		}
+	}
+}
+
 func (w *workload) next(c *mq.Consumer, patience time.Duration) (d *mq.Delivery, name string) {
 	ctx, cancel := context.WithTimeout(context.Background(), patience)
 	defer cancel()
@@ -482,6 +502,7 @@ func (f *workFacts) auditSteering(t *testing.T, b *mq.Broker, stats mq.Stats) (f
 	fault := func(format string, args ...any) { faults = append(faults, fmt.Sprintf(format, args...)) }
 	kept := map[string]bool{}
 	var fleeting mq.TopicStats
+	var lastTick time.Time
 	for _, topic := range stats.Topics {
 		if topic.Name == "fleeting" {
 			fleeting = topic
@@ -496,6 +517,18 @@ func (f *workFacts) auditSteering(t *testing.T, b *mq.Broker, stats mq.Stats) (f
 			}
 			kept[body], previous = true, tick
 		}
+		if previous != 0 {
+			lastTick = time.UnixMilli(previous)
+		}
+	}
+	periodics, err := b.Periodics(t.Context())
+	require.NoError(t, err)
+	last := map[string]time.Time{}
+	for _, p := range periodics {
+		last[p.Name] = p.Last
+	}
+	if !last["ticks"].Equal(lastTick) || !last["by-hand"].IsZero() {
+		fault("the last tick is %v, but the list is %+v", lastTick, periodics)
 	}
 	for body := range f.names["kept"] {
 		if !kept[body] {

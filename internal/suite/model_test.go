@@ -36,6 +36,8 @@ type modelRun struct {
 	sent    []*modelMessage // by Flag
 	leases  []*modelLease   // the latest ones, live or not
 	history []string
+
+	periodics []mq.PeriodicStatus
 }
 
 func TestRandomStepsAgreeWithTheModel(t *testing.T) {
@@ -78,9 +80,19 @@ func (m *modelRun) run() {
 	for range *modelSteps {
 		oneOf(m, steps...)()
 		m.settle()
+		m.comparePeriodics()
 	}
 	m.compare()
 	m.finishEverything()
+}
+
+func (m *modelRun) comparePeriodics() {
+	listed, err := m.Periodics(m.t.Context())
+	require.NoError(m.t, err)
+	for i := range listed {
+		listed[i].Next = listed[i].Next.UTC()
+	}
+	require.ElementsMatch(m.t, m.periodics, listed)
 }
 
 func oneOf[T any](m *modelRun, items ...T) (item T) {
@@ -145,6 +157,9 @@ func (m *modelRun) sendSome() {
 		delayed.Delay = m.duration()
 		first.due = time.Now().Add(delayed.Delay)
 		results[0] = m.send(delayed)
+	case 4:
+		results[0], err = m.sendByHand(m.t.Context(), m.p, first.Message)
+		m.periodics = []mq.PeriodicStatus{{Name: "by-hand", Next: mq.Every(modelForever).Next(time.Now())}}
 	default:
 		results[0] = m.send(first.Message)
 	}

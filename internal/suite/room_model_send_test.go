@@ -140,13 +140,15 @@ func (m *spaceModel) fill() {
 }
 
 func (m *spaceModel) sendOne() {
-	message, way := m.drawMessage(m.maxBody), m.random.IntN(3)
+	message, way := m.drawMessage(m.maxBody), m.random.IntN(4)
 	if m.try(func(ctx context.Context) error {
 		switch way {
 		case 0:
 			return errorOnly(m.sender.Send(ctx, message))
 		case 1:
 			return errors.Join(m.sender.SendOneway(ctx, message), m.Flush(ctx))
+		case 2:
+			return errorOnly(m.sendByHand(ctx, m.sender, message))
 		}
 		ended := make(chan error, 1)
 		if err := m.sender.SendAsync(ctx, message, func(_ mq.SendResult, err error) { ended <- err }); err != nil {

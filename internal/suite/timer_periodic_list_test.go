@@ -100,3 +100,20 @@ func TestSendNowLeavesTheScheduleAlone(t *testing.T) {
 		assert.Equal(t, []string{"02:59 east", "03:00 east"}, r.bodies("ns%t"))
 	})
 }
+
+// byHand is a periodic message whose next tick is beyond the end of any test.
+func byHand(message func(time.Time) mq.Message) mq.Periodic {
+	return mq.Periodic{Name: "by-hand", Schedule: mq.Every(modelForever), Message: message}
+}
+
+// sendByHand sends a message with SendNow, in a bubble.
+func (r *rig) sendByHand(ctx context.Context, p *mq.Producer, m mq.Message) (mq.SendResult, error) {
+	running, stop := context.WithCancel(ctx)
+	stopped := make(chan error)
+	go func() { stopped <- p.SendEvery(running, byHand(func(time.Time) mq.Message { return m })) }()
+	synctest.Wait()
+	result, err := r.SendNow(ctx, "by-hand")
+	stop()
+	require.NoError(r.t, <-stopped)
+	return result, err
+}
