@@ -1,15 +1,3 @@
-// Package bridge connects mq to an Apache RocketMQ cluster, in two ways.
-//
-// [Dial] returns an mq.Conn on the cluster itself, with no local store. It is for
-// when one store is not enough, or must not be lost.
-//
-// [Run] stores and forwards, for machines that are often offline: each keeps its own
-// store, and Run carries topics between that and the cluster. A message leaves one side only once the other has it. It keeps its id, tag,
-// keys, flag and properties, and its order among those of its OrderKey.
-//
-// RocketMQ's Go client has one logger for the whole process, which this package
-// leaves alone: quieten it with rlog.SetLogLevel or ROCKETMQ_GO_LOG_LEVEL. The
-// repository's docs/growing.md and docs/bridge.md have the details.
 package bridge
 
 import (

@@ -39,41 +39,44 @@ func ExampleDial() {
 	// mq: Message.DedupKey is not available with a RocketMQ cluster: unsupported operation
 }
 
-// A shop and a warehouse each use a store of their own, and a cluster carries
-// orders from one to the other. Here a third store stands in for the cluster.
+// A till works on a store of its own, online or not. Here a served store stands in for the cluster.
 func ExampleRun() {
 	dir := must(os.MkdirTemp("", "bridge"))
 	defer os.RemoveAll(dir)
 	store := func(name string) *mq.Broker { return must(mq.Open(filepath.Join(dir, name), mq.Options{})) }
-	shop, warehouse, standIn := store("shop.db"), store("warehouse.db"), store("cluster.db")
-	defer shop.Close()
-	defer warehouse.Close()
+	till, standIn := store("till.db"), store("cluster.db")
+	defer till.Close()
 	defer standIn.Close()
 	cluster := must(remoting.Listen(standIn, "127.0.0.1:0", remoting.Options{}))
 	defer cluster.Close()
+	nameServer := cluster.Addr()
 
-	var bridges sync.WaitGroup
-	defer bridges.Wait()
+	var running sync.WaitGroup
+	defer running.Wait()
 	ctx, stop := context.WithCancel(context.Background())
 	defer stop()
-	for b, opts := range map[*mq.Broker]bridge.Options{
-		shop:      {NameServers: []string{cluster.Addr()}, Group: "shop", Forward: []string{"orders"}},
-		warehouse: {NameServers: []string{cluster.Addr()}, Group: "warehouse", Mirror: []string{"orders"}},
-	} {
-		bridges.Go(func() {
-			if err := bridge.Run(ctx, b, opts); err != nil {
-				log.Fatal(err)
-			}
+	must(must(till.NewProducer(mq.ProducerOptions{})).Send(ctx, mq.Message{Topic: "orders", Body: []byte("2 kettles")}))
+	must(must(standIn.NewProducer(mq.ProducerOptions{})).Send(ctx, mq.Message{Topic: "prices", Body: []byte("kettle: 25")}))
+
+	running.Go(func() {
+		err := bridge.Run(ctx, till, bridge.Options{ // It returns when ctx ends.
+			NameServers: []string{nameServer}, // as ip:port
+			Group:       "till-1",
+			Forward:     []string{"orders"}, // from this store to the cluster
+			Mirror:      []string{"prices"}, // from the cluster to this store
 		})
-	}
+		if err != nil {
+			log.Fatal(err)
+		}
+	})
 
-	producer := must(shop.NewProducer(mq.ProducerOptions{}))
-	sent := must(producer.Send(ctx, mq.Message{Topic: "orders", Body: []byte("2 kettles")}))
-
-	consumer := must(warehouse.NewConsumer(mq.ConsumerOptions{Group: "packers", Topic: "orders"}))
-	d := must(consumer.Receive(ctx))
-	fmt.Printf("%s, same id: %t\n", d.Body, d.ID == sent.ID)
-	// Output: 2 kettles, same id: true
+	packers := must(standIn.NewConsumer(mq.ConsumerOptions{Group: "packers", Topic: "orders"}))
+	fmt.Printf("in the cluster: %s\n", must(packers.Receive(ctx)).Body)
+	display := must(till.NewConsumer(mq.ConsumerOptions{Group: "display", Topic: "prices"}))
+	fmt.Printf("at the till: %s\n", must(display.Receive(ctx)).Body)
+	// Output:
+	// in the cluster: 2 kettles
+	// at the till: kettle: 25
 }
 
 func must[T any](value T, err error) T {

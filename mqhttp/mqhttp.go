@@ -1,9 +1,3 @@
-// Package mqhttp shows and steers a running queue: a web page, the JSON API
-// beneath it, and a Unix socket through which mqctl works on a store in use.
-//
-//	http.Handle("/mq/", http.StripPrefix("/mq", mqhttp.Handler(b, mqhttp.Options{Token: token})))
-//
-// The routes are in docs/http.md in the repository.
 package mqhttp
 
 import (

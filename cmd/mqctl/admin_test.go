@@ -95,21 +95,24 @@ func TestUsageErrorsAreOneLine(t *testing.T) {
 }
 
 func TestEveryCommandHasExamplesAndIsInTheManual(t *testing.T) {
-	manual := string(contentOf(t, "../../docs/mqctl.md"))
+	manual, root := string(contentOf(t, "../../docs/mqctl.md")), rootCommand(new(app))
+	flags := []string{"--help"}
+	flagsIn := func(text string) []string { return regexp.MustCompile(`--[a-z][a-z-]+`).FindAllString(text, -1) }
 	var check func(*cobra.Command)
 	check = func(cmd *cobra.Command) {
 		assert.Contains(t, cmd.Example, cmd.CommandPath())
+		flags = append(flags, flagsIn(cmd.LocalFlags().FlagUsages())...)
 		for _, c := range cmd.Commands() {
 			check(c)
-		}
-		if !cmd.HasSubCommands() {
-			assert.Contains(t, manual, strings.TrimPrefix(cmd.Parent().CommandPath()+" "+cmd.Use, "mqctl "))
-			for _, flag := range regexp.MustCompile(`(?m)^ +(?:-\w, )?(--[a-z-]+)`).FindAllStringSubmatch(cmd.LocalFlags().FlagUsages(), -1) {
-				assert.True(t, strings.Contains(manual, "`"+flag[1]), flag[1])
+			if cmd != root {
+				assert.Regexp(t, "(?m)^\\| `"+cmd.Name()+" [^|]*"+c.Name()+"`", manual)
+			} else if !c.HasSubCommands() {
+				assert.Contains(t, manual, "`"+c.Use+"`")
 			}
 		}
 	}
-	check(rootCommand(new(app)))
+	check(root)
+	assert.Subset(t, flags, flagsIn(manual))
 }
 
 func TestCompletionOffersTheStoresNames(t *testing.T) {

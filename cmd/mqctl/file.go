@@ -30,7 +30,10 @@ func compactCommand(a *app) *cobra.Command {
 		Use:   "compact FILE",
 		Short: "Shrink the file to what is kept",
 		Long: `Shrink the file to what is kept. This needs room for a copy beside it; if it is
-interrupted, the old file stands.`,
+interrupted, the old file stands.
+
+--retention can keep a message up to a day longer than it says, because runs of
+'mqctl consume' within a day of each other share one retention clock.`,
 		Example: `  mqctl compact orders.db
   mqctl compact orders.db --retention 24h`,
 		RunE: work(func(args []string) error {

@@ -14,7 +14,8 @@ import (
 
 const pathHelp = `PATH is a commit-log file, a directory of them, or a broker's store directory.
 Damage is reported with its file and offset and passed over, and the exit status
-is then 1.`
+is then 1. RocketMQ's checksum covers only the body, so a changed bit in another
+field can go unnoticed.`
 
 type dumper struct {
 	*app
@@ -101,7 +102,30 @@ still pending go on waiting. From a store directory, also take the topics and
 the groups' offsets in its config directory, and leave out deleted topics.
 
 Run it again after an interruption, or when the log has grown: it loads only
-what is new.
+what is new, and a delay or a transaction loaded earlier still takes effect once.
+The store notes its progress in keys under mqctl/import/. Logs of several brokers
+can go into one store. Files can come in any order, but a transaction stays open
+until the file with its outcome comes. A file that is an older or rewritten copy
+of one loaded earlier is refused.
+
+A record with a topic over 127 bytes, or properties over 31,743, is reported like
+damage. The key of a 5.x client, __SHARDINGKEY, counts as the order key.
+
+Groups: in each queue, a group stops at the first message that it had not consumed
+at that broker, and another run never moves it back. A RocketMQ client goes on
+exactly there; a Consumer starts at the oldest such message of any queue. To load
+messages only, give the commitlog directory.
+
+Deleted topics: what topics.json lacks is left out, unless it was sent after that
+file was written, or is a dead letter or an awaited retry. So is what a topic
+held before it was made anew, where the log shows that. A 4.x broker counts a
+group's old offsets against the new topic, and so does import. To get a deleted
+topic back, import the commitlog directory into a new store.
+
+POP groups become ordinary groups, and what they were handed and did not ack
+becomes a retry, ready at once. Stop the broker before the last import, or they
+may miss or repeat messages. POP state in RocksDB (popConsumerKVServiceEnable) is
+not read, so have such groups ack all that they hold first.
 
 ` + pathHelp,
 		Example: "  mqctl import orders.db ~/store",
@@ -160,7 +184,12 @@ func exportCommand(a *app) *cobra.Command {
 commit-log files in DIR, which must be new or empty. Offsets are numbered anew.
 
 The topics and the groups' offsets go into --config. If DIR is named commitlog,
-that is by default the directory config beside it. No file is replaced.`,
+that is by default the directory config beside it. No file is replaced, and a
+failed export leaves none. A topic's maximum age is not written.
+
+A delay gets the shortest of RocketMQ's 18 levels that is long enough, or else the
+longest. 'mqctl import' restores the exact times. Each export is a log of its
+own, so import it into a store that does not have its messages yet.`,
 		Example: `  mqctl export orders.db store/commitlog
   mqctl export orders.db store/commitlog --file-size 64MiB`,
 		RunE: work(func(args []string) error {
