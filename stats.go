@@ -77,6 +77,7 @@ const (
 	ConcernStalled ConcernKind = "stalled"
 	// ConcernFailing counts a group's attempts that have failed since its last ack, from
 	// the tenth on. It lasts while the group has retries, and for a minute after the last failure.
+	// An Ordered group has it sooner: once it has only failed for a minute, while messages wait behind their keys.
 	ConcernFailing ConcernKind = "failing"
 	// ConcernKeyOutage counts the order keys that wait out an [Outage] while others go on.
 	ConcernKeyOutage ConcernKind = "key-outage"
@@ -87,7 +88,7 @@ const (
 	ConcernPaused ConcernKind = "paused"
 	// ConcernStuck is a delivery that has been in flight and saved nothing for five minutes, while others go on.
 	ConcernStuck ConcernKind = "stuck"
-	// ConcernBehind is a group for which a message has waited over a minute, other than for a rate that it has asked for.
+	// ConcernBehind is a group for which a message has waited over a minute, or over an hour if all its consumers have a rate.
 	ConcernBehind ConcernKind = "behind"
 	// ConcernNearlyFull is a store with under a tenth of MaxBytes left, counting history as free.
 	ConcernNearlyFull ConcernKind = "nearly-full"

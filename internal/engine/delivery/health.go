@@ -21,6 +21,7 @@ func restoreUsage(s *subscription, stored store.Usage) {
 	now := s.groups.clock.Now().Millis()
 	s.attendance = attendance{openedAt: now, seenAt: min(cmp.Or(stored.SeenBy, now), now), committed: stored.Committed}
 	s.state.Activity.Failed, s.state.Activity.InARow = stored.Failed, stored.FailedInARow
+	s.state.Activity.Usual = stored.UsualSeconds * time.Second.Milliseconds()
 }
 
 // usageLocked rounds its time up to the hour, so that a consumer which only comes and goes seldom causes a commit.
@@ -28,7 +29,7 @@ func usageLocked(s *subscription) store.Usage {
 	hour := time.Hour.Milliseconds()
 	return store.Usage{
 		Failed: s.state.Activity.Failed, FailedInARow: s.state.Activity.InARow, Committed: s.attendance.committed,
-		SeenBy: (s.attendance.seenAt + hour - 1) / hour * hour,
+		SeenBy: (s.attendance.seenAt + hour - 1) / hour * hour, UsualSeconds: s.state.Activity.Usual / time.Second.Milliseconds(),
 	}
 }
 
@@ -94,11 +95,14 @@ func (v survey) factsOf(s *subscription) health.Subscription {
 	for _, m := range s.members {
 		p := v.progressOf(m)
 		f.ProgressAt, f.Usual = max(f.ProgressAt, p.at), max(f.Usual, time.Duration(p.usual)*time.Millisecond)
-		f.Limited = f.Limited || m.opts.Rate > 0 || m.opts.KeyRate > 0
 		if m.policy.InOutage() {
 			v.addHold(&f.Outage, m.policy.Outage())
 		}
 	}
+	if s.ordered {
+		f.Blocked = int64(s.state.Count(group.Parked))
+	}
+	f.Limited, f.HeldUntil = ratesOf(s)
 	if shares := s.state.Rounds().Shares(); s.state.Len() > 0 && !v.shares[shares] {
 		v.shares[shares] = true
 		for outage := range shares.Outages() {
@@ -106,6 +110,21 @@ func (v survey) factsOf(s *subscription) health.Subscription {
 		}
 	}
 	return f
+}
+
+// ratesOf reports whether every member has a rate, and when the first of them may next have a delivery.
+func ratesOf(s *subscription) (isLimited bool, heldUntil int64) {
+	if len(s.members) == 0 {
+		return false, 0
+	}
+	isLimited, next := true, int64(group.Never)
+	for _, m := range s.members {
+		isLimited, next = isLimited && (m.opts.Rate > 0 || m.opts.KeyRate > 0), min(next, m.policy.Rate.Next())
+	}
+	if wake := s.state.Rounds().Shares().NextWake(); wake != group.Never {
+		next = max(next, wake)
+	}
+	return isLimited, next / int64(time.Millisecond)
 }
 
 // addHold keeps the earliest start, and the next try of any with its error.

@@ -111,6 +111,7 @@ func (m *Member) nextStep(take Take, next *step) error {
 	m.planWaitLocked(now, next)
 	if !late {
 		next.until = min(next.until, int64(take.Until))
+		m.subs[0].state.Activity.Expect(int64(take.Until) - now.UnixMilli()) // The batch so far is in flight meanwhile.
 	}
 	return nil
 }

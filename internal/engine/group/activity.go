@@ -32,6 +32,11 @@ func (a *Activity) NoteProgress(begunAt int64) {
 	}
 }
 
+// Expect notes that deliveries are meant to take some milliseconds, before any has shown it.
+func (a *Activity) Expect(millis int64) {
+	a.Usual = max(a.Usual, min(millis, longestInterval.Milliseconds()))
+}
+
 // Observe gives a time to the progress since the last call.
 func (a *Activity) Observe(now int64) {
 	if a.begunAt != 0 {

@@ -18,6 +18,7 @@ const (
 	longQuiet   = 30 * time.Second
 	longRunning = 5 * time.Minute
 	longWait    = time.Minute
+	longRated   = time.Hour // A rate is there to spread out a burst.
 	manyInARow  = 10
 )
 
@@ -27,6 +28,8 @@ type Subscription struct {
 	Paused       bool
 	// Backlog is all that it has yet to finish, and Retrying is those of them that wait out a backoff.
 	Backlog, Retrying int64
+	// Blocked is those that wait for an earlier message with their key.
+	Blocked int64
 
 	// HasConsumer says that one is open. Otherwise SeenAt is when one was, or when a client
 	// that keeps offsets was last heard from. ByOffsets says that such a client reads it.
@@ -36,8 +39,10 @@ type Subscription struct {
 	OpenedAt int64
 	// StartedAt is when its consumers came, or it was resumed. It is 0 if none has come since OpenedAt.
 	StartedAt int64
-	// Limited says that its consumers have asked for a rate, so that messages are meant to wait.
+	// Limited says that each of its consumers has asked for a rate, so that messages are meant to wait.
 	Limited bool
+	// HeldUntil is when the rates next allow a delivery. It may have passed.
+	HeldUntil int64
 
 	// WaitingSince is since when a message has been due and not delivered.
 	WaitingSince int64
@@ -106,7 +111,7 @@ func (f *Facts) ofSubscription(s *Subscription) (all []Concern) {
 	if s.KeyOutage.Count > 0 {
 		all = append(all, s.KeyOutage.concern(KeyOutage, s.KeyOutage.Count))
 	}
-	isFailing := s.Failures.Count >= manyInARow && (s.Retrying > 0 || s.Failures.GoesOn(f.Now))
+	isFailing := s.Failures.Count >= manyInARow && (s.Retrying > 0 || s.Failures.GoesOn(f.Now)) || isAttended && !s.Paused && f.isHeldUp(s)
 	if isFailing {
 		all = append(all, Concern{Kind: Failing, Count: s.Failures.Count, Since: s.Failures.First, Error: s.LastError})
 	}
@@ -119,6 +124,13 @@ func (f *Facts) ofSubscription(s *Subscription) (all []Concern) {
 	return append(all, f.ofPace(s)...)
 }
 
+// isHeldUp reports whether messages wait behind one that fails, while nothing else has got on for a while.
+// Backoffs grow, so it would take that one message long to fail manyInARow times.
+func (f *Facts) isHeldUp(s *Subscription) bool {
+	return s.Blocked > 0 && s.Retrying > 0 && s.Failures.Count > 0 && s.ProgressAt <= s.Failures.Last &&
+		f.isOlder(max(s.Failures.First, s.StartedAt), longWait)
+}
+
 func (h Hold) concern(kind Kind, count int64) Concern {
 	return Concern{Kind: kind, Count: count, Since: h.Since, Next: h.Next, Error: h.Error}
 }
@@ -128,6 +140,14 @@ func (s *Subscription) grace() time.Duration {
 		return OffsetsGrace
 	}
 	return Grace
+}
+
+// patience is how long a message may wait before the subscription is behind.
+func (s *Subscription) patience() time.Duration {
+	if s.Limited {
+		return longRated
+	}
+	return longWait
 }
 
 // ofAbsence is for a subscription without a consumer. That matters only once some work is due.
@@ -145,10 +165,10 @@ func (f *Facts) ofAbsence(s *Subscription) []Concern {
 // ofPace is for a subscription whose consumers should be at work. They have twice the time that they usually take.
 func (f *Facts) ofPace(s *Subscription) (all []Concern) {
 	waitingSince := s.WaitingSince
-	if s.Limited || s.KeyOutage.Count > 0 { // Messages are then meant to wait.
+	if s.KeyOutage.Count > 0 { // Messages are then meant to wait.
 		waitingSince = 0
 	}
-	dueSince := min(cmp.Or(waitingSince, f.Now), cmp.Or(s.SilentSince, f.Now))
+	dueSince := min(max(cmp.Or(waitingSince, f.Now), s.HeldUntil), cmp.Or(s.SilentSince, f.Now))
 	if quietSince := max(dueSince, s.StartedAt, s.ProgressAt); f.isOlder(quietSince, max(longQuiet, s.grace(), 2*s.Usual)) {
 		c := Concern{Kind: Stalled, Count: s.Backlog, Since: quietSince}
 		if s.Failures.Last >= quietSince {
@@ -159,7 +179,7 @@ func (f *Facts) ofPace(s *Subscription) (all []Concern) {
 	if f.isOlder(s.SilentSince, max(longRunning, 2*s.Usual)) {
 		all = append(all, Concern{Kind: Stuck, Count: s.Backlog, Since: s.SilentSince})
 	}
-	if f.isOlder(waitingSince, longWait) && f.isOlder(s.StartedAt, longWait) {
+	if f.isOlder(waitingSince, s.patience()) && f.isOlder(s.StartedAt, longWait) {
 		all = append(all, Concern{Kind: Behind, Count: s.Backlog, Since: waitingSince})
 	}
 	return all
@@ -199,8 +219,8 @@ func (c Concern) described(topics int64) Concern {
 		predicate = "has a delivery of " + where + " that stays in flight"
 		c.Advice = "Its handler may hang. Abandon the message, set a Timeout, or have a long job Save its progress."
 	case Behind:
-		predicate = "is over a minute behind, with " + work + " to go"
-		c.Advice = "If it does not catch up, raise its Concurrency or add consumers."
+		predicate = "is behind, with " + work + " to go"
+		c.Advice = "If it does not catch up, raise its Concurrency or any rate that it has, or add consumers."
 	default:
 		predicate = "has " + plural(c.Count, "dead letter")
 		c.Advice = "Redrive or discard them."

@@ -266,6 +266,8 @@ type Usage struct {
 	Committed int64
 	// SeenBy is the steady time at which it last had a consumer, rounded up. It is 0 if that is not known.
 	SeenBy int64
+	// UsualSeconds is about the longest that its deliveries have lately taken.
+	UsualSeconds int64
 }
 
 // Handover says which rows of a retired subscription start afresh in another, its
@@ -285,7 +287,7 @@ func (b *Batch) PutSubscription(s Subscription) {
 	}
 	// Format version 2 ends here, so a new field goes below.
 	f = f.ints(bit(s.ReturningWaits), l.ID, l.Number, l.Since).ints(l.From[:]...).list(l.Counts[:])
-	f = f.ints(s.Usage.Failed, s.Usage.FailedInARow, s.Usage.Committed, s.Usage.SeenBy).selection(s.Selection)
+	f = f.ints(s.Usage.Failed, s.Usage.FailedInARow, s.Usage.Committed, s.Usage.SeenBy, s.Usage.UsualSeconds).selection(s.Selection)
 	b.putIfChanged(tableState, stateKey(kindSubscription, s.ID), f)
 }
 
@@ -307,7 +309,7 @@ func parseSubscription(id int64, f fields) Subscription {
 		for reason := range f.int() {
 			l.Counts[reasonOf(reason)] = f.int()
 		}
-		s.Usage = Usage{f.int(), f.int(), f.int(), f.int()}
+		s.Usage = Usage{f.int(), f.int(), f.int(), f.int(), f.int()}
 		s.Selection = f.readSelection()
 	}
 	return s
