@@ -11,6 +11,7 @@ import (
 	"github.com/mq/mq/internal/engine/topics"
 	"github.com/mq/mq/internal/errs"
 	"github.com/mq/mq/internal/record"
+	"github.com/mq/mq/internal/remote"
 )
 
 // TopicOptions configure a topic.
@@ -76,6 +77,7 @@ func (b *Broker) DeleteGroup(ctx context.Context, group string) error {
 // Deliveries in flight become stale, and their handlers' contexts are cancelled.
 // After an error other than ErrFailed, the group has not moved.
 func (b *Broker) Seek(ctx context.Context, group, topic string, to Position) error {
+	defer remote.HostOf(b).Notices.Wait()
 	return b.engine.Seek(ctx, group, topic, to.forEngine())
 }
 
@@ -166,6 +168,7 @@ func (b *Broker) RetryNow(ctx context.Context, group, id string) error {
 //
 // On a full disk it takes effect and returns nil, and is stored later, as an ack is.
 func (b *Broker) Abandon(ctx context.Context, group, id string) error {
+	defer remote.HostOf(b).Notices.Wait()
 	return b.engine.Groups().Abandon(ctx, group, id)
 }
 
@@ -243,6 +246,7 @@ func (b *Broker) ScheduledAfter(ctx context.Context, topic string, due time.Time
 // AckTx fails. The next message with its OrderKey or UniqueKey waits until it has returned, or until its lease has ended.
 // A reader of [Log] that has the message already is not told.
 func (b *Broker) Abort(ctx context.Context, topic, idOrUniqueKey string) error {
+	defer remote.HostOf(b).Notices.Wait()
 	return b.engine.Abort(ctx, topic, idOrUniqueKey)
 }
 

@@ -55,11 +55,12 @@ const longestRetry = 5 * time.Minute
 // The Client renews a consumer's leases. They lapse, and running handlers spend their attempt, once
 // the server has not heard from it for its AckTimeout, taken as at least 2 and at most 20 seconds.
 // After that, or after a restart of the server, the handlers' contexts end with [mq.ErrStale], their
-// messages are delivered again, and the consumer joins again by itself.
+// messages are delivered again, and the consumer joins again by itself. A message whose last attempt
+// lapses so gets that attempt again, alone in its group, since another may have killed the worker.
 //
 // A consumer whose handlers are quick reads about 10 ms of work ahead. That spends no attempt,
-// and goes back to the group if it is not begun within 50 ms. So a handler may still begin
-// that long after Pause, Seek or Abort; its context is then cancelled.
+// and goes back to the group if it is not begun within 50 ms. So a handler may still begin that long
+// after Pause. Abort, Abandon and Seek return once the worker knows, or after 250 ms if it is silent.
 type Client struct {
 	conn  mq.Conn
 	store *client.Client

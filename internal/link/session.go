@@ -91,6 +91,8 @@ type News struct {
 	// Events are numbered from First.
 	First  int64
 	Events []Event `json:",omitempty"`
+	// Place is a log offset before which a broadcast has finished every message, or 0.
+	Place int64 `json:",omitempty"`
 }
 
 // Event is something that a client must learn. One of its fields is set.

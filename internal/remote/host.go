@@ -14,7 +14,8 @@ import (
 // Host is the other side of the door: what a server needs of a Broker to be the Store of a Conn elsewhere.
 type Host struct {
 	Rules
-	engine *engine.Engine
+	Notices Notices
+	engine  *engine.Engine
 }
 
 // Rules are what package mq supplies to a Host. They apply again what a client has checked, since that may be anything.
@@ -30,7 +31,7 @@ type Rules struct {
 
 // NewDoor returns the Door for a Broker to embed.
 func NewDoor[Conn any, C Connector[Conn]](e *engine.Engine, rules Rules) Door[Conn, C] {
-	return Door[Conn, C]{&Host{rules, e}}
+	return Door[Conn, C]{&Host{Rules: rules, engine: e}}
 }
 
 func (d Door[Conn, C]) hosted() *Host { return d.host }
@@ -45,6 +46,7 @@ func (h *Host) AppendOnce(ctx context.Context, o *Once) ([]byte, error) {
 
 // AbortOnce is that of the engine.
 func (h *Host) AbortOnce(ctx context.Context, sender Digest, topic, name string) error {
+	defer h.Notices.Wait()
 	return engine.AbortOnce(ctx, h.engine, sender, topic, name)
 }
 
@@ -63,6 +65,9 @@ func (h *Host) End(names []string) (end int64) {
 	}
 	return end
 }
+
+// Follow returns a function that tells how far a broadcast of Join's has got, as delivery.Place does.
+func (*Host) Follow(broadcast Leaser) func() int64 { return engine.PlaceOf(broadcast).Offset }
 
 // Flush returns once every answer so far is on disk.
 func (h *Host) Flush() error { return h.engine.AwaitAccepted() }

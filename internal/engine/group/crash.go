@@ -55,3 +55,13 @@ func (s *State) giveUpSuspects(policy *Member) {
 		s.move(m, GivenUp)
 	}
 }
+
+// Crash fails a lease whose holder, in another process, has stopped. Any of its messages may be
+// at fault, so one that has no attempt left is not given up before it has had that attempt again, alone.
+func (l *Lease) Crash(now time.Time) error {
+	if m := l.slot; l.Held() && !m.Alone && m.holder.exhausted(m.Attempts) {
+		m.Crashes, m.Cause = suspectAfter, LapseCause
+		return l.Release()
+	}
+	return l.Fail(Failure{Cause: LapseCause, Kind: RetryAfter}, now)
+}

@@ -1,5 +1,10 @@
 package group
 
+import (
+	"maps"
+	"slices"
+)
+
 // These are for a caller that has no Store, and keeps in its own way what must outlast the State.
 
 // Row returns the row of a message that is in memory.
@@ -26,4 +31,23 @@ func (s *State) Peek() int64 {
 		return m.Offset
 	}
 	return None
+}
+
+// Front follows the first unfinished message of one State. The zero value is ready for use.
+type Front struct {
+	offsets []int64 // in order; any message that has been admitted since comes after them all
+}
+
+// In returns that message's offset, or Never.
+func (o *Front) In(s *State) int64 {
+	for len(o.offsets) > 0 && s.slots[o.offsets[0]] == nil {
+		o.offsets = o.offsets[1:]
+	}
+	if len(o.offsets) == 0 {
+		o.offsets = slices.Sorted(maps.Keys(s.slots))
+	}
+	if len(o.offsets) == 0 {
+		return Never
+	}
+	return o.offsets[0]
 }

@@ -15,7 +15,6 @@ import (
 // lease is a delivery that has yet to be answered. The member's mu guards it.
 type lease struct {
 	link.Delivery
-	offset   int64
 	cameAt   time.Time
 	inStream bool // it was asked for with others
 	timed    bool
@@ -47,9 +46,6 @@ func (m *member) endLocked(e link.Ended) {
 	l := m.leases[e.Lease]
 	if l == nil {
 		return
-	}
-	if e.Status == remote.Done || e.Status == remote.GivenUp {
-		m.place.finished(l.offset)
 	}
 	switch {
 	case !e.TakesAnswer():
@@ -125,9 +121,6 @@ func (m *member) answer(of *remote.Lease, in link.Op) (givenUp bool, _ error) {
 	quick := in.Do == link.Ack && (!l.timed || l.inStream && time.Since(l.cameAt) < m.opts.AckTimeout)
 	for !quick && !o.applied && m.session == s && s.failure == nil {
 		m.awaitServerLocked()
-	}
-	if o.err == nil && (in.Do == link.Ack || o.givenUp) {
-		m.place.finished(l.offset)
 	}
 	if o.err != nil || !o.applied && m.session != s {
 		l.tell(link.Withdrawn)

@@ -31,13 +31,13 @@ type member struct {
 	refusal  error         // why the server refuses another session
 	leases   map[uint64]*lease
 	ahead    readAhead
-	place    *place // nil unless it is a broadcast
+	from     remote.Position // its Start, which for a broadcast moves on, since the store does not keep its place
 	draining bool
 	closed   bool
 }
 
 func newMember(c *Client, opts remote.MemberOptions) *member {
-	m := &member{caller: c.caller, client: c, opts: opts, leases: map[uint64]*lease{}}
+	m := &member{caller: c.caller, client: c, opts: opts, from: opts.Start, leases: map[uint64]*lease{}}
 	m.joining, m.stopJoining = context.WithCancel(c.life)
 	m.leave = sync.OnceValue(m.flushAndLeave)
 	return m
@@ -59,9 +59,7 @@ func (m *member) join() (*session, error) {
 	m.joins++
 	in := link.Joining{Session: rand.Text(), MemberOptions: m.opts, FirstLease: m.joins << leaseBits}
 	m.mu.Lock()
-	if m.place != nil {
-		in.Start = m.place.resume()
-	}
+	in.Start = m.from
 	m.mu.Unlock()
 	tags, where := m.opts.Filter.Terms()
 	for _, tag := range tags {
@@ -83,8 +81,8 @@ func (m *member) join() (*session, error) {
 	} else if m.closed {
 		return nil, errs.Closed // The session has nothing, and lapses.
 	}
-	if m.opts.Broadcast && m.place == nil {
-		m.place = newPlace(m.opts, joined.End)
+	if m.opts.Broadcast && m.from.Latest {
+		m.from = remote.Position{Offset: joined.End}
 	}
 	m.session = newSession(m, in.Session)
 	return m.session, nil

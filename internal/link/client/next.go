@@ -153,9 +153,8 @@ func (m *member) arriveLocked(taken link.Taken) {
 		a.paceFrom, a.used = now, 0
 	}
 	for _, d := range taken.Deliveries {
-		l := &lease{Delivery: d, offset: d.Record.LogOffset(), cameAt: now, inStream: asked.Most > 1}
+		l := &lease{Delivery: d, cameAt: now, inStream: asked.Most > 1}
 		m.leases[d.Lease], a.ready = l, append(a.ready, l)
-		m.place.came(d.Topic, l.offset)
 	}
 	if a.timer == nil {
 		a.timer = time.AfterFunc(longestHold, m.giveBack)

@@ -10,6 +10,7 @@ import (
 
 	"github.com/mq/mq/internal/link"
 	"github.com/mq/mq/internal/record"
+	"github.com/mq/mq/internal/remote"
 )
 
 // session carries a member's ops to the server, and the server's events back. The member's mu guards it.
@@ -158,6 +159,9 @@ func (s *session) exchange(ops []link.Op) error {
 	if start.After(s.heardAt) {
 		s.heardAt = start
 		s.expiry.Reset(s.lifetime - time.Since(start))
+	}
+	if news.Place > m.from.Offset {
+		m.from = remote.Position{Offset: news.Place}
 	}
 	for _, event := range news.Events[min(s.seen-news.First, int64(len(news.Events))):] {
 		s.seen++

@@ -24,17 +24,19 @@ type session struct {
 	applied  int64
 
 	mu        sync.Mutex
-	leaser    remote.Leaser // set once, with expiry, before any exchange
+	leaser    remote.Leaser // set once, with expiry and place, before any exchange
 	expiry    *time.Timer
+	place     func() int64 // nil unless it is a broadcast
 	leases    map[uint64]*lease
 	nextLease uint64
 	events    []link.Event
-	seen      int64  // the number of events before those
-	urgent    int64  // the number of events up to the last that no reply to ops is sure to bring
-	taking    bool   // a Take has come, and the client has yet to confirm its Taken
-	want      *want  // that Take, while it waits for a message
-	polls     int    // counts polls, since only the newest stays
-	wake      func() // has that one look again
+	notices   []notice // in the order of their events
+	seen      int64    // the number of events before those
+	urgent    int64    // the number of events up to the last that no reply to ops is sure to bring
+	taking    bool     // a Take has come, and the client has yet to confirm its Taken
+	want      *want    // that Take, while it waits for a message
+	polls     int      // counts polls, since only the newest stays
+	wake      func()   // has that one look again
 }
 
 // lease is one delivery. It is its own remote.Watcher.
@@ -44,6 +46,14 @@ type lease struct {
 	number  uint64
 	// begun says that user code may have it, so that it spends an attempt if the session lapses. mu guards it.
 	begun bool
+	// ended says that it has had its Event. mu guards it.
+	ended bool
+}
+
+// notice is one of the host's Notices, which the client confirms by seeing so many events.
+type notice struct {
+	events  int64
+	confirm func()
 }
 
 func newSession(host *remote.Host, in link.Joining, forget func()) *session {
@@ -77,6 +87,9 @@ func (s *session) enter(in link.Joining) (link.Joined, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.leaser, s.expiry = leaser, time.AfterFunc(s.lifetime, s.lapse)
+	if opts.Broadcast {
+		s.place = s.host.Follow(leaser)
+	}
 	return joined, nil
 }
 
@@ -101,7 +114,7 @@ func (s *session) lapse() {
 	begun := slices.DeleteFunc(slices.Collect(maps.Values(s.leases)), func(l *lease) bool { return !l.begun })
 	s.mu.Unlock()
 	for _, l := range begun {
-		_, _ = s.leaser.Fail(&l.Lease, remote.Failure{Kind: remote.RetryAfter, Cause: remote.LapseCause}) // It fails only if the lease has ended.
+		l.Crash()
 	}
 	s.leaser.Close()
 }
@@ -114,7 +127,11 @@ func (l *lease) LeaseEnded(end remote.End) {
 	if !ended.TakesAnswer() {
 		delete(s.leases, l.number)
 	}
+	l.ended = true
 	s.announceLocked(link.Event{Ended: &ended})
+	if end.Withdrawn && s.life.Err() == nil {
+		s.notices = append(s.notices, notice{s.urgent, s.host.Notices.Add()})
+	}
 }
 
 // announceLocked adds an event, and has the poll bring it.
@@ -134,9 +151,13 @@ func (s *session) exchange(ctx context.Context, in link.Exchange, maxWait time.D
 	if err != nil {
 		return link.News{}, err
 	}
+	var place int64
+	if s.place != nil {
+		place = s.place()
+	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return link.News{First: s.seen, Events: slices.Clone(s.events)}, nil
+	return link.News{First: s.seen, Events: slices.Clone(s.events), Place: place}, nil
 }
 
 // hear renews the session, and forgets the events that the client has seen.
@@ -154,5 +175,9 @@ func (s *session) hear(in link.Exchange) error {
 	s.expiry.Reset(s.lifetime)
 	s.taking = s.taking && !slices.ContainsFunc(s.events[:confirmed], func(e link.Event) bool { return e.Taken != nil })
 	s.events, s.seen = slices.Delete(s.events, 0, int(confirmed)), s.seen+confirmed
+	for len(s.notices) > 0 && s.notices[0].events <= s.seen {
+		s.notices[0].confirm()
+		s.notices = s.notices[1:]
+	}
 	return nil
 }

@@ -38,7 +38,7 @@ func (s *session) beginTake(in link.Want) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if len(taken.Deliveries) > 0 || taken.Err != nil || in.ForBatch && in.Wait <= 0 {
-		s.events = append(s.events, link.Event{Taken: &taken})
+		s.events = append(s.events, s.eventOfLocked(taken))
 		return nil
 	}
 	s.want = w
@@ -98,9 +98,18 @@ func (s *session) waitLocked(ctx context.Context) {
 	}
 	if len(taken.Deliveries) > 0 || taken.Err != nil || w.stopped || ctx.Err() == nil {
 		s.want = nil
-		s.announceLocked(link.Event{Taken: &taken})
+		s.announceLocked(s.eventOfLocked(taken))
 	}
 	s.wake() // A newer poll may have found the want held.
+}
+
+// eventOfLocked has the client ask about any lease that has ended already, since that was announced before it knew the lease.
+func (s *session) eventOfLocked(taken link.Taken) link.Event {
+	for i, d := range taken.Deliveries {
+		l := s.leases[d.Lease]
+		taken.Deliveries[i].Confirm = d.Confirm || l == nil || l.ended
+	}
+	return link.Event{Taken: &taken}
 }
 
 // take leases a message as first says, and then those that are ready with it.
