@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -110,6 +111,9 @@ func (connector) Connect(store remote.Store, about remote.Options) (Conn, error)
 	}
 	c := newConn(store, store.Join, opts, guard.New(opts.Logger))
 	c.transactor, _ = store.(engine.Transactor)
+	if c.transactor == nil {
+		about.Lacks = slices.Concat(about.Lacks, []string{"ProducerOptions.Check", "ProducerOptions.CheckInterval", "ProducerOptions.MaxChecks"})
+	}
 	if tickers, ok := store.(remote.Tickers); ok {
 		c.openTicker = tickers.OpenTicker
 	}

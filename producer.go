@@ -11,6 +11,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/mq/mq/internal/attach"
 	"github.com/mq/mq/internal/engine"
 	"github.com/mq/mq/internal/engine/topics"
 	"github.com/mq/mq/internal/errs"
@@ -131,6 +132,8 @@ func resultsOf(drafts []engine.Draft) []SendResult {
 
 // Producer sends messages. It never changes or keeps the caller's Message.
 type Producer struct {
+	producerPort
+
 	conn      *conn
 	opts      ProducerOptions
 	encoder   encoder
@@ -142,6 +145,9 @@ type Producer struct {
 	cancel context.CancelFunc
 }
 
+// The alias keeps the embedded field unexported.
+type producerPort = attach.ProducerPort[Message, SendResult]
+
 // NewProducer returns a Producer for any topic.
 func (b *Broker) NewProducer(opts ProducerOptions) (*Producer, error) {
 	return newProducer(b.conn, opts)
@@ -152,8 +158,6 @@ func newProducer(c *conn, opts ProducerOptions) (*Producer, error) {
 		return nil, err
 	} else if c.opts.ReadOnly {
 		return nil, errs.ReadOnly
-	} else if c.transactor == nil && opts.Check != nil {
-		return nil, c.needBroker("Check")
 	}
 	namespace := record.Namespace(opts.Namespace)
 	tracer, err := newTracer(c, opts.Trace, opts.TraceTopic, namespace.Strip(opts.Group))
@@ -164,7 +168,7 @@ func newProducer(c *conn, opts ProducerOptions) (*Producer, error) {
 	}
 	opts.Hooks = tracer.withHook(opts.Hooks, namespace)
 	p := &Producer{conn: c, opts: opts, tracer: tracer, callbacks: guard.NewQueue[sendOutcome](c.guard)}
-	p.encoder = newEncoder(&p.opts, c.idPrefix)
+	p.encoder, p.producerPort = newEncoder(&p.opts, c.idPrefix), attach.NewProducerPort(p.sendMixed)
 	p.life, p.cancel = context.WithCancel(c.life)
 	if opts.Check != nil {
 		go p.checkHalves(c.transactor.NewChecker(opts.Group, opts.CheckInterval, opts.MaxChecks))
@@ -318,11 +322,26 @@ func (o sendOutcome) Call() {
 func (p *Producer) SendBatch(ctx context.Context, ms []Message) ([]SendResult, error) {
 	s := p.newSending()
 	s.request.OneQueue = true
-	err := p.addBatch(ctx, s, ms)
-	if err == nil {
-		err = p.conn.appender.Append(ctx, &s.request)
+	if err := p.addBatch(ctx, s, ms); err != nil {
+		return nil, s.fail(err)
 	}
-	if err != nil {
+	return s.appendAll(ctx)
+}
+
+// sendMixed is [attach.SendMixed].
+func (p *Producer) sendMixed(ctx context.Context, ms []Message) ([]SendResult, error) {
+	s, mode := p.newSending(), sendMode{waits: true, born: p.conn.appender.Now()}
+	for i := range ms {
+		if err := p.add(ctx, s, &ms[i], mode); err != nil {
+			return nil, s.fail(err)
+		}
+	}
+	return s.appendAll(ctx)
+}
+
+// appendAll stores the drafts in one commit, and tells the hooks.
+func (s *sending) appendAll(ctx context.Context) ([]SendResult, error) {
+	if err := s.producer.conn.appender.Append(ctx, &s.request); err != nil {
 		return nil, s.fail(err)
 	}
 	defer s.recycle()

@@ -33,12 +33,11 @@ type TxFunc func(ctx context.Context, half Record) (commit bool, err error)
 // m cannot have a delay or a UniqueKey. It enters its topic at the commit, so later
 // messages with its OrderKey may pass it. A half is never checked while local runs.
 func (p *Producer) SendInTransaction(ctx context.Context, m Message, local TxFunc) (SendResult, error) {
-	if p.opts.Group == "" || local == nil {
-		return SendResult{}, errs.New(ErrInvalid, "SendInTransaction needs a producer Group and a local function")
-	}
 	halves := p.conn.transactor
 	if halves == nil {
 		return SendResult{}, p.conn.needBroker("SendInTransaction")
+	} else if p.opts.Group == "" || local == nil {
+		return SendResult{}, errs.New(ErrInvalid, "SendInTransaction needs a producer Group and a local function")
 	} else if err := halves.BeginTransaction(); err != nil {
 		return SendResult{}, err
 	}

@@ -30,6 +30,7 @@ type DialOptions struct {
 	Authorization string
 
 	// TLS configures an https connection, as with a private authority or a client certificate.
+	// With any other address it is ErrInvalid.
 	TLS *tls.Config
 
 	// RetryFor is how long a call is repeated while the server cannot be reached. The default
@@ -80,7 +81,7 @@ func Dial(ctx context.Context, urlOrStorePath string, opts DialOptions) (*Client
 	if err != nil {
 		return nil, err
 	}
-	to.Advice = "set DialOptions.Token"
+	to.Advice = api.DialAdvice
 	logger := cmp.Or(opts.Logger, slog.Default())
 	store, err := client.Dial(ctx, to, cmp.Or(opts.RetryFor, 30*time.Second), logger)
 	if err != nil {
@@ -99,6 +100,8 @@ func (o DialOptions) reach(where string) (*api.Client, error) {
 		return nil, errs.New(errs.Invalid, "the token has a control character, such as a newline")
 	case o.Token != "" && o.Authorization != "":
 		return nil, errs.New(errs.Invalid, "Token and Authorization are both set")
+	case o.TLS != nil && !strings.HasPrefix(strings.ToLower(strings.TrimSpace(where)), "https://"):
+		return nil, errs.New(errs.Invalid, "TLS is set, and only a URL that starts with https:// is encrypted")
 	case api.IsURL(where) && o.Token != "":
 		return api.ClientAt(where, "Bearer "+o.Token, o.TLS)
 	case api.IsURL(where):

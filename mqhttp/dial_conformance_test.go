@@ -40,7 +40,7 @@ func dialAddress(address string) (mq.Conn, error) {
 	return mqhttp.Dial(context.Background(), address, mqhttp.DialOptions{Token: dialToken, Logger: quiet})
 }
 
-var lacks = []string{"SendInTransaction", "ProducerOptions.Check"}
+var lacks = []string{"SendInTransaction", "ProducerOptions.Check", "ProducerOptions.CheckInterval", "ProducerOptions.MaxChecks"}
 
 func TestAURLConformsThoughRepliesAreLost(t *testing.T) {
 	t.Parallel()

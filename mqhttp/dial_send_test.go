@@ -214,12 +214,14 @@ func TestTheTokenGoesNowhereElse(t *testing.T) {
 func TestDialChecksTheCertificate(t *testing.T) {
 	t.Parallel()
 	s := serve(t, mq.Options{})
+	_, err := mqhttp.Dial(s.ctx, s.url, mqhttp.DialOptions{Token: dialToken, TLS: new(tls.Config)})
+	assert.ErrorIs(t, err, mq.ErrInvalid, "the token would travel unencrypted")
 	secure := httptest.NewUnstartedServer(s)
 	secure.Config.ErrorLog = slog.NewLogLogger(slog.DiscardHandler, slog.LevelError)
 	secure.StartTLS()
 	defer secure.Close()
 	s.url = secure.URL
-	_, err := mqhttp.Dial(s.ctx, s.url, mqhttp.DialOptions{Token: dialToken})
+	_, err = mqhttp.Dial(s.ctx, s.url, mqhttp.DialOptions{Token: dialToken})
 	assert.ErrorAs(t, err, new(*tls.CertificateVerificationError))
 	_, p := s.dial(mqhttp.DialOptions{TLS: secure.Client().Transport.(*http.Transport).TLSClientConfig})
 	_, err = p.Send(s.ctx, job(0))

@@ -107,8 +107,8 @@ func (c *consumer) losses() (damaged, dead int64, _ error) {
 	return stats.Damaged, dead, err
 }
 
-func (c *consumer) drain(conn mq.Conn) error {
-	member, err := conn.NewConsumer(c.opts)
+func (c *consumer) drain(from conn) error {
+	member, err := from.NewConsumer(c.opts)
 	if errors.Is(err, mq.ErrOtherFilter) {
 		return fmt.Errorf("%w; give the same filter, use another group, or insist with --change-filter", err)
 	} else if err != nil {

@@ -13,7 +13,9 @@ import (
 
 	"github.com/mq/mq"
 	"github.com/mq/mq/internal/api"
+	"github.com/mq/mq/internal/attach"
 	"github.com/mq/mq/internal/timetext"
+	"github.com/mq/mq/mqhttp"
 	"github.com/spf13/cobra"
 )
 
@@ -31,6 +33,7 @@ type sender struct {
 	inputSize  int64 // This is 0 if it is not known.
 
 	to       store
+	producer *mq.Producer
 	verbatim bool // The input is JSON lines, which may be all that "peek --json" prints.
 	result   struct {
 		Sent       int64  `json:"sent"`
@@ -138,8 +141,14 @@ func (s *sender) run(args []string) error {
 		input = lines(in, limit)
 	}
 	err := s.use(args[0], access{opts: s.opts, create: true}, func(to store) error {
-		s.to = to
-		return s.sendAll(input)
+		return s.connect(to, func(c conn) (err error) {
+			s.to = to
+			s.producer, err = c.NewProducer(mq.ProducerOptions{})
+			if err != nil {
+				return err
+			}
+			return s.sendAll(input)
+		})
 	})
 	if err != nil {
 		return err
@@ -277,25 +286,43 @@ func (s *sender) messageOf(l line) (m mq.Message, err error) {
 // how many those are. A request is all or none, so one that is refused is split.
 func (s *sender) send(messages []mq.Message) (sent int, _ error) {
 	for size := len(messages); sent < len(messages); {
-		request := api.Sending{Topic: s.base.Topic, Messages: messages[sent : sent+size], Verbatim: s.verbatim}
-		answer, err := api.Send.Call(context.WithoutCancel(s.ctx), s.to.Target, request)
+		err := s.commit(messages[sent : sent+size])
 		var refusal *api.Error
 		switch {
 		case err == nil:
-			for _, result := range answer.Results {
-				s.tally(result)
-			}
 			sent += size
 			size = len(messages) - sent
-		case errors.Is(err, api.ErrNoAnswer) && !errors.Is(err, api.ErrNotSent):
+		case errors.Is(err, mq.ErrFailed), errors.Is(err, api.ErrNoAnswer) && !errors.Is(err, api.ErrNotSent):
 			return sent, fmt.Errorf("%w; %s from here on may have been stored", err, count(size, "message"))
-		case size > 1 && errors.As(err, &refusal) && refusal.Index != nil:
-			size = min(max(*refusal.Index, 1), size-1)
-		case size > 1 && (errors.Is(err, mq.ErrTooLarge) || errors.Is(err, mq.ErrInvalid)):
-			size /= 2
-		default:
+		case size == 1, errors.Is(err, mq.ErrFull), errors.Is(err, mqhttp.ErrUnreachable), errors.Is(err, api.ErrNotSent):
 			return sent, err
+		case errors.As(err, &refusal) && refusal.Index != nil:
+			size = min(max(*refusal.Index, 1), size-1)
+		default:
+			size /= 2
 		}
 	}
 	return sent, nil
+}
+
+// commit stores messages, all or none, and tallies them.
+func (s *sender) commit(messages []mq.Message) error {
+	ctx := context.WithoutCancel(s.ctx)
+	results, err := attach.SendMixed[mq.Message, mq.SendResult](ctx, s.producer, messages)
+	for _, r := range results {
+		s.tally(api.SendResult{ID: r.ID, Duplicate: r.Duplicate, Replaced: r.Replaced})
+	}
+	isRefused := errors.Is(err, mq.ErrInvalid) || errors.Is(err, mq.ErrTooLarge)
+	if !s.verbatim || !isRefused || errors.Is(err, mq.ErrFailed) {
+		return err
+	}
+	// A store can hold what no Producer sends, such as an empty body, and the API can store that again.
+	answer, err := api.Send.Call(ctx, s.to.Target, api.Sending{Topic: s.base.Topic, Messages: messages, Verbatim: true})
+	if err != nil {
+		return err
+	}
+	for _, result := range answer.Results {
+		s.tally(result)
+	}
+	return nil
 }

@@ -25,8 +25,7 @@ func serveCommand(a *app) *cobra.Command {
 	var addr, credentials string
 	var files tlsFiles
 	var web httpService
-	var cmd *cobra.Command
-	cmd = &cobra.Command{
+	cmd := &cobra.Command{
 		Use:   "serve FILE",
 		Short: "Serve the store to RocketMQ clients, or over HTTP",
 		Long: `Serve the store, creating it if need be, as a RocketMQ name server and broker on
@@ -44,6 +43,18 @@ other than loopback needs those or --insecure.`,
   mqctl serve dev.db --listen 0.0.0.0:9876 --credentials keys.txt
   mqctl serve dev.db --tls-cert server.pem --tls-key server.key --require-tls
   mqctl serve jobs.db --http :8443 --token-file token --tls-cert server.pem --tls-key server.key`,
+		PreRunE: func(cmd *cobra.Command, _ []string) error {
+			if web.address == "" || cmd.Flags().Changed("listen") {
+				return nil
+			}
+			addr = ""
+			for _, name := range []string{"credentials", "advertise", "check-interval", "delay-levels"} {
+				if cmd.Flags().Changed(name) {
+					return fmt.Errorf("--%s is for RocketMQ's clients, which --http serves only with --listen", name)
+				}
+			}
+			return nil
+		},
 		RunE: work(func(args []string) (err error) {
 			if credentials != "" {
 				server.Credentials, err = readCredentials(credentials)
@@ -65,9 +76,6 @@ other than loopback needs those or --insecure.`,
 			}
 			if err != nil {
 				return err
-			}
-			if web.address != "" && !cmd.Flags().Changed("listen") {
-				addr = ""
 			}
 			if web.address != "" { // Workers expect a Broker's default, and kept keys would fill the store.
 				opts.DedupWindow = cmp.Or(opts.DedupWindow, 10*time.Minute)

@@ -47,5 +47,6 @@ func TestServeRefusesUnsafeHTTPBeforeItCreatesAStore(t *testing.T) {
 	shell{}.run("serve", path, "--http", "127.0.0.1:0").failed(t, exitFailed, "needs a token")
 	t.Setenv("MQCTL_TOKEN", testToken)
 	shell{}.run("serve", path, "--http", ":0").failed(t, exitFailed, "unencrypted")
+	shell{}.run("serve", path, "--http", "127.0.0.1:0", "--credentials", "keys").failed(t, exitUsage, "only with --listen")
 	shell{}.run("serve", path, "--token-file", "token").failed(t, exitFailed, "is for --http")
 }

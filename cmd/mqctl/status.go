@@ -1,18 +1,17 @@
 package main
 
 import (
+	"cmp"
+	"context"
+	"errors"
 	"fmt"
 	"time"
 
 	"github.com/mq/mq"
 	"github.com/mq/mq/internal/api"
-	"github.com/mq/mq/internal/timetext"
+	"github.com/mq/mq/internal/errs"
 	"github.com/spf13/cobra"
 )
-
-func jobOf(args []string) api.Job {
-	return api.Job{OneGroup: api.OneGroup{Group: args[1]}, Topic: args[2], ID: args[3]}
-}
 
 func statusCommand(a *app) *cobra.Command {
 	return &cobra.Command{
@@ -20,11 +19,13 @@ func statusCommand(a *app) *cobra.Command {
 		Short:   "Print what has become of a message, by its id or unique key",
 		Example: "  mqctl status orders.db billing orders 5D1F0C7A93E2B4680000000000000163",
 		RunE: work(func(args []string) error {
-			status, err := call(a, args[0], reading, api.GetStatus, jobOf(args))
-			if err != nil {
-				return err
-			}
-			return a.printStatus(status)
+			return a.useConn(args[0], reading, func(c conn) error {
+				status, err := c.Status(a.ctx, args[1], args[2], args[3])
+				if err != nil {
+					return err
+				}
+				return a.printStatus(api.StatusOf(status))
+			})
 		}),
 	}
 }
@@ -36,15 +37,15 @@ func waitCommand(a *app) *cobra.Command {
 		Short:   "Wait for a message to end, print its status, and fail unless it was acked",
 		Example: "  mqctl wait jobs.db workers exports export-42 --timeout 10m",
 		RunE: work(func(args []string) error {
-			return a.use(args[0], reading, func(s store) error {
-				status, err := a.awaitEnd(s, jobOf(args), timeout)
+			return a.useConn(args[0], reading, func(c conn) error {
+				status, err := awaitEnd(a.ctx, c, args[1], args[2], args[3], timeout)
 				if err == nil {
-					err = a.printStatus(status)
+					err = a.printStatus(api.StatusOf(status))
 				}
 				switch {
 				case err != nil || status.State == mq.StateAcked:
 					return err
-				case !status.Ended:
+				case !status.State.Ended():
 					return fmt.Errorf("the message has not ended within %v", timeout)
 				}
 				return fmt.Errorf("the message was not acked: its state is %s", status.State)
@@ -56,19 +57,28 @@ func waitCommand(a *app) *cobra.Command {
 }
 
 // awaitEnd returns a message's status when it has ended, or after a timeout unless that is 0.
-func (a *app) awaitEnd(s store, job api.Job, timeout time.Duration) (api.Status, error) {
-	const oneRequest = 30 * time.Second // Proxies cut off much longer ones.
-	for start := time.Now(); ; {
-		patience := oneRequest
-		if timeout != 0 {
-			patience = min(patience, max(timeout-time.Since(start), time.Millisecond))
-		}
-		status, err := api.Wait.Call(a.ctx, s.Target, api.Waiting{Job: job, Wait: timetext.Duration(patience)})
-		if err != nil || status.Ended || timeout != 0 && time.Since(start) >= timeout {
-			return status, err
-		}
-		job.ID = status.ID
+func awaitEnd(ctx context.Context, c conn, group, topic, name string, timeout time.Duration) (mq.Status, error) {
+	const lastLook = 5 * time.Second // for a server that is away
+	waiting, cancel := context.WithTimeout(ctx, cmp.Or(timeout, forever))
+	defer cancel()
+	first, err := c.Status(ctx, group, topic, name)
+	if err != nil {
+		return first, err
 	}
+	status, err := c.Wait(waiting, group, topic, first.ID) // A unique key may pass to a later message meanwhile.
+	switch {
+	case errors.Is(err, errs.ReadOnly):
+		return first, fmt.Errorf("the message is %s, and cannot end while no program has the store open for writing", first.State)
+	case !errors.Is(err, context.DeadlineExceeded):
+		return status, err
+	}
+	looking, stop := context.WithTimeout(ctx, lastLook)
+	defer stop()
+	status, err = c.Status(looking, group, topic, first.ID)
+	if errors.Is(err, context.DeadlineExceeded) {
+		err = fmt.Errorf("the message was not seen to end within %v, and the store cannot be reached", timeout)
+	}
+	return status, err
 }
 
 func (a *app) printStatus(status api.Status) error {

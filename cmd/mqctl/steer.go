@@ -37,7 +37,11 @@ func abortCommand(a *app) *cobra.Command {
 		Long: `End messages, by their ids or unique keys, for every group that has not finished
 them. A running handler is cancelled, and no dead letter is made.`,
 		Example: "  mqctl abort orders.db exports export-17",
-		RunE:    a.onEach(api.Abort, "aborted"),
+		RunE: work(func(args []string) error {
+			return a.useConn(args[0], changing, func(c conn) error {
+				return a.forEach(args[2:], "aborted", func(id string) error { return c.Abort(a.ctx, args[1], id) })
+			})
+		}),
 	}
 }
 
@@ -69,19 +73,26 @@ func moveCommand(a *app) *cobra.Command {
 func (a *app) onEach(route api.Route[api.Chosen, api.None], done string) func(*cobra.Command, []string) error {
 	return work(func(args []string) error {
 		return a.use(args[0], changing, func(s store) error {
-			n := 0
-			for _, id := range args[2:] {
+			return a.forEach(args[2:], done, func(id string) error {
 				_, err := route.Call(a.ctx, s.Target, api.Chosen{Name: args[1], ID: id})
-				switch {
-				case err == nil:
-					n++
-				case errors.Is(err, mq.ErrNotFound), errors.Is(err, mq.ErrInvalid):
-					a.Problem(err)
-				default:
-					return fmt.Errorf("%w (%s %s)", err, count(n, "message"), done)
-				}
-			}
-			return report(a, map[string]int{done: n}, "%s %s", count(n, "message"), done)
+				return err
+			})
 		})
 	})
+}
+
+// forEach acts on some messages, passing over those that are refused, and reports how many were done.
+func (a *app) forEach(ids []string, done string, act func(id string) error) error {
+	n := 0
+	for _, id := range ids {
+		switch err := act(id); {
+		case err == nil:
+			n++
+		case errors.Is(err, mq.ErrNotFound), errors.Is(err, mq.ErrInvalid):
+			a.Problem(err)
+		default:
+			return fmt.Errorf("%w (%s %s)", err, count(n, "message"), done)
+		}
+	}
+	return report(a, map[string]int{done: n}, "%s %s", count(n, "message"), done)
 }

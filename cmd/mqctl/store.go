@@ -45,14 +45,29 @@ type store struct {
 
 func authorization() string { return strings.TrimSpace(os.Getenv("MQCTL_AUTHORIZATION")) }
 
-// connect runs fn on a Conn to the store.
-func (a *app) connect(s store, fn func(mq.Conn) error) error {
+// conn is what an mq.Broker and an mqhttp.Client both have.
+type conn interface {
+	mq.Conn
+	Status(ctx context.Context, group, topic, idOrUniqueKey string) (mq.Status, error)
+	Wait(ctx context.Context, group, topic, idOrUniqueKey string) (mq.Status, error)
+	Abort(ctx context.Context, topic, idOrUniqueKey string) error
+}
+
+// useConn is use for a command that needs only a conn.
+func (a *app) useConn(where string, how access, fn func(conn) error) error {
+	return a.use(where, how, func(s store) error { return a.connect(s, fn) })
+}
+
+// connect runs fn on a conn to the store.
+func (a *app) connect(s store, fn func(conn) error) error {
 	if s.broker != nil {
 		return fn(s.broker)
 	}
 	logger := slog.New(slog.NewTextHandler(a.err, nil))
 	client, err := mqhttp.Dial(a.ctx, s.where, mqhttp.DialOptions{Authorization: authorization(), Logger: logger})
-	if err != nil {
+	if err != nil && strings.Contains(err.Error(), api.DialAdvice) {
+		return errors.New(strings.Replace(err.Error(), api.DialAdvice, s.Remote.Advice, 1))
+	} else if err != nil {
 		return err
 	}
 	return errors.Join(fn(client), client.Close())

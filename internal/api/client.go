@@ -46,6 +46,9 @@ type Client struct {
 	Transport *http.Transport
 }
 
+// DialAdvice is the Advice of mqhttp.Dial.
+const DialAdvice = "set DialOptions.Token"
+
 // RoundTrip sends a request with the client's credentials, and follows no redirect:
 // that would turn a change into a GET of some page for signing in.
 func (c *Client) RoundTrip(r *http.Request) (*http.Response, error) {

@@ -55,7 +55,8 @@ func (v SavedValue) validate() error {
 	return nil
 }
 
-func statusOf(s mq.Status) Status {
+// StatusOf returns the JSON form.
+func StatusOf(s mq.Status) Status {
 	status := Status{
 		ID: s.ID, State: s.State, Ended: s.State.Ended(), Attempts: s.Attempts, LastError: s.LastError, Due: stampOrNone(s.Due),
 		SavedValue: savedValueOf(s.Saved),
@@ -79,7 +80,7 @@ func (s *Service) status(ctx context.Context, in Job) (Status, error) {
 		return Status{}, invalid("give the message's topic, and its ID or unique key as id")
 	}
 	status, err := s.b.Status(ctx, in.Group, in.Topic, in.ID)
-	return statusOf(status), err
+	return StatusOf(status), err
 }
 
 // Waiting is a request for a Status that is answered when the message has ended, or else after Wait.
@@ -110,5 +111,5 @@ func (s *Service) wait(ctx context.Context, in Waiting) (Status, error) {
 	case errors.Is(err, errs.ReadOnly):
 		return Status{}, invalid("the message is %s, and cannot end while no program has the store open for writing", first.State)
 	}
-	return statusOf(status), err
+	return StatusOf(status), err
 }

@@ -141,7 +141,7 @@ func (t *trail) standing(ctx context.Context, group string, readsTopic bool) (St
 	}
 	s := Standing{Group: group, SavedSize: len(status.Saved)}
 	status.Saved = startOf(status.Saved)
-	s.Status = statusOf(status)
+	s.Status = StatusOf(status)
 	kept := s.Message
 	s.Message = nil
 	switch isShown := t.shown != nil && t.shown.State == string(mq.StateDead) && t.shown.Group == group; {

@@ -1,9 +1,9 @@
 // Package attach gives the servers of this module what they need of a broker
 // beyond its public API.
 //
-// Package mq embeds a Port in Broker, and a ConsumerPort in Consumer. A port's only method
-// is unexported, so embedding adds nothing to mq's API, yet this package can call the
-// method on a *mq.Broker without importing mq, and the compiler checks the argument.
+// Package mq embeds a Port in Broker, a ProducerPort in Producer and a ConsumerPort in Consumer.
+// A port's only method is unexported, so embedding adds nothing to mq's API, yet this package
+// can call the method on a *mq.Broker without importing mq, and the compiler checks the argument.
 package attach
 
 import (
@@ -26,6 +26,24 @@ func (p *Port) about() Broker { return p.broker }
 
 // To describes a *mq.Broker.
 func To(broker interface{ about() Broker }) Broker { return broker.about() }
+
+// ProducerPort holds what tools may ask of the producer that embeds it. M is mq.Message, and R is mq.SendResult.
+type ProducerPort[M, R any] struct{ sendMixed Sender[M, R] }
+
+// Sender does the work of SendMixed.
+type Sender[M, R any] func(context.Context, []M) ([]R, error)
+
+// NewProducerPort returns the ProducerPort for a producer to embed.
+func NewProducerPort[M, R any](sendMixed Sender[M, R]) ProducerPort[M, R] {
+	return ProducerPort[M, R]{sendMixed}
+}
+
+func (p *ProducerPort[M, R]) sender() Sender[M, R] { return p.sendMixed }
+
+// SendMixed has a *mq.Producer store any mix of messages, all or none, as SendTx does where there is an Update.
+func SendMixed[M, R any](ctx context.Context, producer interface{ sender() Sender[M, R] }, messages []M) ([]R, error) {
+	return producer.sender()(ctx, messages)
+}
 
 // ConsumerPort holds what servers may ask of the consumer that embeds it.
 type ConsumerPort struct{ hasReady Probe }
