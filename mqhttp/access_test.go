@@ -102,6 +102,11 @@ func TestChangesNeedTheOptionAndTheSameOrigin(t *testing.T) {
 	r.send("t", "a", "b")
 	r.fail(mq.ConsumerOptions{Group: "g", Topic: "t", MaxAttempts: 1}, 1)
 	reads, changes := documentedRoutes(t)
+	for i, line := range reads {
+		if line == "GET groups/g/status" || line == "GET groups/g/wait" {
+			reads[i] += "?topic=t&id=" + r.get("groups/g/dead").list("items")[0]["id"].(string)
+		}
+	}
 	readOnly := r.with(mqhttp.Options{})
 	before := r.get("overview")["totals"]
 
