@@ -22,7 +22,8 @@
 // Delays and retries have no limit, and are never early by the consumer's clock. A consumer gives
 // what arrives early back to the cluster, so a wait beyond the brokers' fileReservedTime needs
 // the group to be running. RocketMQ's own consumers get a delay at once from a 4.x broker, and
-// after at most 71 hours from a 5.x one.
+// after at most 71 hours from a 5.x one. The delays and retries of a Broadcast consumer, and the
+// retries of dead letters, wait in their queue like ordered ones, and it stops once 1,024 are waiting.
 //
 // A dead letter has its attempts in ReconsumeTimes, and its topic and error in System, as
 // RETRY_TOPIC and DLQ_LAST_ERROR. Filters run in the consumer, so the brokers need no

@@ -37,7 +37,11 @@ been written out. A new group is created. Messages that --tag or --where do not
 match count as done for the group, so a filter other than the group's own is
 refused unless you give --change-filter.
 
-A pipe takes more than its reader may read, so use --limit rather than "| head".`,
+A pipe takes more than its reader may read, so use --limit rather than "| head".
+If the output fails, the rest stays, with no attempt spent.
+
+On a store in use, this is one more member of the group, and takes its share. Its
+filter, --ordered and limits by key must be those of the others.`,
 		Example: `  mqctl consume orders.db orders --group billing
   mqctl consume orders.db orders -g audit --where 'amount > 100' --json
   mqctl consume orders.db orders -g billing --limit 1 --wait 1m --raw

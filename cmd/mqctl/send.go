@@ -49,12 +49,16 @@ func sendCommand(a *app) *cobra.Command {
 		Use:   "send FILE TOPIC [BODY]",
 		Short: "Send an argument, a file or standard input",
 		Long: `Send BODY, or else each line of --file or of standard input, creating the store
-and the topic if need be. Blank lines are passed over.
+and the topic if need be. Lines are UTF-8, and end in LF, CRLF or CR. Byte-order
+marks and blank lines are passed over.
 
 With --json, each line is an object such as "peek --json" prints, with "body" or
 "bodyBase64", and any of "tag", "keys", "properties", "flag", "orderKey",
 "dedupKey", "uniqueKey", "replace", "delay", "deliverAt", "expireAt" and "queue".
 A message from "scheduled list" or "pending list" keeps the time when it is due.
+Flags give the values that a line leaves out; --key and --property add to its own.
+The other fields that mqctl prints are ignored, and any further one is an error.
+A broker's records of delays and transactions need 'mqctl import'.
 
 A bad line stops the command. All lines before it are sent, and none after.`,
 		Example: `  mqctl send orders.db orders 'order 1' --tag new --key A-1 --delay 30s
