@@ -76,6 +76,7 @@ var errorTypes = []struct {
 	{mq.ErrCorrupt, "corrupt"},
 	{mq.ErrNotFound, "not_found"},
 	{mq.ErrStale, "stale"},
+	{errors.ErrUnsupported, "unsupported"},
 	{context.DeadlineExceeded, "timeout"},
 	{context.Canceled, "canceled"},
 }

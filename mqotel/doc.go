@@ -1,6 +1,6 @@
-// Package mqotel gives an mq broker OpenTelemetry's traces and metrics.
+// Package mqotel gives any [mq.Conn] OpenTelemetry's traces and metrics.
 //
-// [New] starts the gauges of a broker. [Telemetry.Producer] and [Telemetry.Consumer] add
+// [New] starts the gauges, if the Conn is a Broker. [Telemetry.Producer] and [Telemetry.Consumer] add
 // hooks to options, which make a span of each send and each delivery, and count and time them.
 // The trace context travels in the message's properties, so a delivery joins the trace of
 // its send after any delay, retry or restart.
@@ -27,7 +27,7 @@
 //   - mq.message.tag and mq.message.order_key, if the message has them.
 //   - mq.message.duplicate says whether a send stored nothing because of its DedupKey or UniqueKey.
 //   - mq.delivery.attempt counts from 1, and mq.delivery.outcome is an [mq.Outcome].
-//   - error.type is full, too_large, invalid, closed, failed, corrupt, not_found or stale for mq's errors, and timeout or
+//   - error.type is full, too_large, invalid, closed, failed, corrupt, not_found, stale or unsupported for mq's errors, and timeout or
 //     canceled for a context's. For any other it is the result of its ErrorType method, or the Go type of its innermost cause.
 //
 // # Gauges

@@ -31,7 +31,7 @@ type Options struct {
 	Attributes []attribute.KeyValue
 }
 
-// Telemetry reports on one broker. It is safe for concurrent use.
+// Telemetry reports on one [mq.Conn]. It is safe for concurrent use.
 type Telemetry struct {
 	tracer     trace.Tracer
 	propagator propagation.TextMapPropagator
@@ -41,13 +41,15 @@ type Telemetry struct {
 	sendDuration    messagingconv.ClientOperationDuration
 	consumed        messagingconv.ClientConsumedMessages
 	processDuration messagingconv.ProcessDuration
-	gauges          metric.Registration
+	gauges          metric.Registration // nil unless the Conn is a Broker
 }
 
-// New starts to report b's [mq.Stats], which are read each time that metrics are collected.
-func New(b *mq.Broker, opts Options) (*Telemetry, error) {
-	if b == nil {
-		return nil, fmt.Errorf("%w: the Broker is nil", mq.ErrInvalid)
+// New returns the Telemetry of a Conn. For a [*mq.Broker] it starts the gauges, which read its [mq.Stats] each time
+// that metrics are collected. Any other Conn has only spans and the metrics of its own sends and deliveries.
+func New(conn mq.Conn, opts Options) (*Telemetry, error) {
+	b, isBroker := conn.(*mq.Broker)
+	if conn == nil || isBroker && b == nil {
+		return nil, fmt.Errorf("%w: the Conn is nil", mq.ErrInvalid)
 	}
 	if opts.TracerProvider == nil {
 		opts.TracerProvider = otel.GetTracerProvider()
@@ -65,7 +67,7 @@ func New(b *mq.Broker, opts Options) (*Telemetry, error) {
 	}
 	meter := opts.MeterProvider.Meter(scope, metric.WithSchemaURL(semconv.SchemaURL))
 	err := t.createInstruments(meter)
-	if err == nil {
+	if err == nil && isBroker {
 		t.gauges, err = registerGauges(meter, b, t.attributes)
 	}
 	if err != nil {
@@ -116,4 +118,9 @@ func (t *Telemetry) newOperations(operationType attribute.KeyValue, kind trace.S
 }
 
 // Close stops the gauges, so that the MeterProvider lets go of the broker. Hooks go on working.
-func (t *Telemetry) Close() error { return t.gauges.Unregister() }
+func (t *Telemetry) Close() error {
+	if t.gauges == nil {
+		return nil
+	}
+	return t.gauges.Unregister()
+}

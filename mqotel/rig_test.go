@@ -21,24 +21,26 @@ import (
 	"github.com/mq/mq/mqtest"
 )
 
-// rig is a broker whose telemetry goes to memory.
+// rig is a Conn whose telemetry goes to memory.
 type rig struct {
 	t        *testing.T
-	b        *mq.Broker
+	conn     mq.Conn
+	b        *mq.Broker // the same, or nil
 	tel      *mqotel.Telemetry
 	tracer   trace.Tracer
 	exporter *tracetest.InMemoryExporter
 	reader   *sdkmetric.ManualReader
 }
 
-func newRig(t *testing.T, b *mq.Broker, opts mqotel.Options) *rig {
-	r := &rig{t: t, b: b, exporter: tracetest.NewInMemoryExporter(), reader: sdkmetric.NewManualReader()}
+func newRig(t *testing.T, conn mq.Conn, opts mqotel.Options) *rig {
+	r := &rig{t: t, conn: conn, exporter: tracetest.NewInMemoryExporter(), reader: sdkmetric.NewManualReader()}
 	opts.TracerProvider = sdktrace.NewTracerProvider(sdktrace.WithSyncer(r.exporter))
 	if opts.MeterProvider == nil {
 		opts.MeterProvider = sdkmetric.NewMeterProvider(sdkmetric.WithReader(r.reader))
 	}
 	r.tracer = opts.TracerProvider.Tracer("test")
-	r.tel = must(mqotel.New(b, opts))
+	r.b, _ = conn.(*mq.Broker)
+	r.tel = must(mqotel.New(conn, opts))
 	return r
 }
 
@@ -56,7 +58,7 @@ func must[T any](value T, err error) T {
 func order() mq.Message { return mq.Message{Topic: "orders", Body: []byte("order")} }
 
 func (r *rig) producer() *mq.Producer {
-	return must(r.b.NewProducer(r.tel.Producer(mq.ProducerOptions{Group: "shop"})))
+	return must(r.conn.NewProducer(r.tel.Producer(mq.ProducerOptions{Group: "shop"})))
 }
 
 // consumer is by default for the group "billing" and the topic "orders".
@@ -65,7 +67,7 @@ func (r *rig) consumer(opts mq.ConsumerOptions) *mq.Consumer {
 	if opts.Topics == nil {
 		opts.Topic = "orders"
 	}
-	return must(r.b.NewConsumer(r.tel.Consumer(opts)))
+	return must(r.conn.NewConsumer(r.tel.Consumer(opts)))
 }
 
 // spans returns those of one name that have ended, in that order.

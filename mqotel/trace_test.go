@@ -279,8 +279,10 @@ func TestOptions(t *testing.T) {
 			"mq.topic.messages tenant%orders eu":                           1,
 		})
 	})
-	_, err := mqotel.New(nil, mqotel.Options{})
-	assert.ErrorIs(t, err, mq.ErrInvalid)
+	for _, none := range []mq.Conn{nil, (*mq.Broker)(nil)} {
+		_, err := mqotel.New(none, mqotel.Options{})
+		assert.ErrorIs(t, err, mq.ErrInvalid)
+	}
 }
 
 func TestWithoutTracingAMessageIsUnchanged(t *testing.T) {
