@@ -12,8 +12,8 @@ import (
 	"github.com/mq/mq/internal/rocketmq/frame"
 )
 
-// silenceLimit is how long a connection may carry no byte before it counts as
-// broken. It limits silence and not a whole answer, so a slow link gets through.
+// silenceLimit is how long a connection that owes an answer may carry no byte before it counts as broken. It limits
+// silence and not a whole answer, so a slow link gets through. An idle connection has no limit, which a call could meet at once.
 const silenceLimit = 30 * time.Second
 
 // conn is a connection that carries many calls at once.
@@ -30,6 +30,7 @@ type conn struct {
 	mu       sync.Mutex
 	lastCall int32
 	waiting  map[int32]chan *frame.Command
+	owing    bool // A call has been waiting since the last byte came, even if its caller has given up.
 }
 
 // dial opens a connection that lasts at most as long as life. Each notice of
@@ -39,19 +40,32 @@ func dial(ctx, life context.Context, addr string, noticed func(*frame.Command)) 
 	if err != nil {
 		return nil, err
 	}
+	return newConn(life, socket, noticed), nil
+}
+
+func newConn(life context.Context, socket net.Conn, noticed func(*frame.Command)) *conn {
 	c := &conn{socket: socket, waiting: map[int32]chan *frame.Command{}}
 	c.open, c.end = context.WithCancelCause(life)
 	context.AfterFunc(c.open, func() { _ = socket.Close() })
-	go func() { c.end(fmt.Errorf("the connection to %s ended: %w", addr, c.receive(noticed))) }()
-	return c, nil
+	go func() { c.end(fmt.Errorf("the connection to %s ended: %w", socket.RemoteAddr(), c.receive(noticed))) }()
+	return c
 }
 
 // Read reads from the socket, and fails after a silence.
 func (c *conn) Read(p []byte) (int, error) {
-	if err := c.socket.SetReadDeadline(time.Now().Add(silenceLimit)); err != nil {
-		return 0, err
-	}
+	c.mu.Lock()
+	c.restartSilenceLocked()
+	c.mu.Unlock()
 	return c.socket.Read(p)
+}
+
+func (c *conn) restartSilenceLocked() {
+	var deadline time.Time
+	c.owing = len(c.waiting) > 0
+	if c.owing {
+		deadline = time.Now().Add(silenceLimit)
+	}
+	_ = c.socket.SetReadDeadline(deadline) // It fails only on a closed socket, and then so does the read.
 }
 
 func (c *conn) receive(noticed func(*frame.Command)) error {
@@ -103,6 +117,9 @@ func (c *conn) call(ctx context.Context, request frame.Command) (*frame.Command,
 	c.lastCall++
 	request.Opaque = c.lastCall
 	c.waiting[request.Opaque] = answer
+	if !c.owing {
+		c.restartSilenceLocked()
+	}
 	c.mu.Unlock()
 	defer c.takeCall(request.Opaque)
 
