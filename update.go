@@ -112,7 +112,9 @@ func (tx *Tx) writableFor(b *Broker) error {
 
 // SendTx sends a message as part of an Update.
 func (p *Producer) SendTx(tx *Tx, m Message) error {
-	if err := tx.writableFor(p.conn.broker); err != nil {
+	if err := p.conn.needBroker("SendTx"); err != nil {
+		return err
+	} else if err := tx.writableFor(p.conn.broker); err != nil {
 		return err
 	}
 	var s sending
@@ -142,6 +144,8 @@ func (d *Delivery) AckTx(tx *Tx) error {
 	switch {
 	case d.c == nil:
 		err = errNoConsumer
+	case d.c.conn.broker == nil:
+		err = d.c.conn.needBroker("AckTx")
 	case d.c.conn.broker != tx.b:
 		err = errs.New(ErrStale, "it came from another Broker")
 	default:

@@ -10,6 +10,7 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/mq/mq"
 	"github.com/mq/mq/bridge/internal/cluster"
@@ -36,9 +37,14 @@ type DialOptions struct {
 //
 // A group's consumers divide each topic's queues, so no more of them have work than the topic has
 // queues. When one dies, the others take over its queues and its retries. Messages keep their order
-// only within a queue, and all of an OrderKey's go to one.
+// only within a queue, and all of an OrderKey's go to one. Delayed messages that fall due within
+// about a second of each other may come in any order, even with one key.
 //
-// A send waits up to 30 seconds for a cluster that is away. It gives [mq.ErrFailed] if the broker does
+// A retry waits in the cluster, and holds back nothing. The exceptions wait in their queue: one with an
+// OrderKey in an Ordered group, a dead letter, and any retry or delay of a Broadcast consumer. That queue
+// stops once 1,024 of its messages are waiting, or fewer large ones.
+//
+// A send waits about 30 seconds for a cluster that is away. It gives [mq.ErrFailed] if the broker does
 // not answer, or has stored the message but could not flush or replicate it.
 //
 // These give [errors.ErrUnsupported]:
@@ -69,11 +75,13 @@ func Dial(ctx context.Context, opts DialOptions) (*Cluster, error) {
 	if _, err := probe.Masters(ctx); err != nil {
 		return nil, fmt.Errorf("bridge: no name server answers: %w", err)
 	}
-	sender, err := sending.New(where, log)
+	life, giveUp := context.WithCancel(context.Background())
+	sender, err := sending.New(life, where, log)
 	if err != nil {
+		giveUp()
 		return nil, err
 	}
-	s := &store{Sender: sender, members: map[*receiving.Member]bool{}}
+	s := &store{Sender: sender, life: life, giveUp: giveUp, members: map[*receiving.Member]bool{}}
 	s.shared, s.close = receiving.Options{Cluster: where, Logger: log, Handlers: &s.handlers}, sync.OnceValue(s.closeAll)
 	conn, err := remote.Connect(new(mq.Broker), s, remote.Options{Name: receiving.Name, Lacks: lacks, Logger: log})
 	if err != nil {
@@ -94,11 +102,11 @@ func (c *Cluster) NewConsumer(opts mq.ConsumerOptions) (*mq.Consumer, error) {
 	return c.conn.NewConsumer(opts)
 }
 
-// Shutdown is as for [mq.Broker.Shutdown].
+// Shutdown is as for [mq.Broker.Shutdown]. Once ctx has ended, it waits about a second more for the cluster.
 func (c *Cluster) Shutdown(ctx context.Context) error { return c.conn.Shutdown(ctx) }
 
-// Close is as for [mq.Broker.Close]. If the cluster is away, it gives [mq.ErrFailed] within
-// seconds, and the messages that were answered last come again.
+// Close is as for [mq.Broker.Close]. If the cluster is away, it gives up within seconds. Accepted sends then
+// fail, and it gives [mq.ErrFailed] for answers that it could not deliver, whose messages come again.
 func (c *Cluster) Close() error { return c.conn.Close() }
 
 // store implements remote.Store and remote.Transactor.
@@ -107,6 +115,9 @@ type store struct {
 	shared   receiving.Options
 	handlers remote.Handlers
 	close    func() error
+	// life ends when nothing is to wait for the cluster any longer.
+	life   context.Context
+	giveUp context.CancelFunc
 
 	mu       sync.Mutex
 	members  map[*receiving.Member]bool
@@ -119,9 +130,9 @@ func (s *store) Join(opts remote.MemberOptions) (remote.Leaser, error) {
 	if err := s.unlessDraining(func() {}); err != nil {
 		return nil, err
 	}
-	m, err := receiving.Join(s.shared, opts)
+	m, err := receiving.Join(s.life, s.shared, opts)
 	if err != nil {
-		return nil, err
+		return nil, cmp.Or(s.unlessDraining(func() {}), err)
 	} else if err := s.unlessDraining(func() { s.members[m] = true }); err != nil {
 		m.Close()
 		return nil, err
@@ -152,7 +163,10 @@ func (s *store) BeginTransaction() error {
 
 func (s *store) EndTransaction() { s.handlers.Add(-1) }
 
+// Drain also leaves Close only a second to reach the cluster, once ctx has ended.
 func (s *store) Drain(ctx context.Context) error {
+	stop := context.AfterFunc(ctx, func() { time.AfterFunc(time.Second, s.giveUp) })
+	context.AfterFunc(s.life, func() { stop() })
 	for _, m := range s.beginDraining() {
 		m.Drain()
 	}
@@ -169,6 +183,7 @@ func (s *store) beginDraining() []*receiving.Member {
 func (s *store) Close() error { return s.close() }
 
 func (s *store) closeAll() error {
+	defer s.giveUp()
 	members := s.beginDraining()
 	failures := make([]error, len(members))
 	var closing sync.WaitGroup

@@ -18,6 +18,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/mq/mq"
+	"github.com/mq/mq/internal/record"
 	"github.com/mq/mq/mqjob"
 	"github.com/mq/mq/mqtest"
 	"github.com/mq/mq/remoting"
@@ -337,4 +338,72 @@ func TestDialRunsTypedJobsAndSavesNothing(t *testing.T) {
 		return 2 * n, nil
 	})))
 	assert.NoError(t, handler(s.ctx, s.receive(s.consumer(conn, mq.ConsumerOptions{}))))
+}
+
+func TestDialDividesATopicAmongMembersWhoseOtherTopicsDiffer(t *testing.T) {
+	s := newSite(t)
+	conn, both := s.dial(), []string{s.topic + "-other", s.topic}
+	first := s.consumer(conn, mq.ConsumerOptions{})
+	_, err := conn.NewConsumer(mq.ConsumerOptions{Group: s.group, Topics: both, Tags: []string{"a"}})
+	require.ErrorIs(t, err, mq.ErrInvalid, "its filter would finish the first member's messages unseen")
+
+	go func() { _ = first.Consume(s.ctx, func(context.Context, *mq.Delivery) error { return nil }) }()
+	second := s.consumer(conn, mq.ConsumerOptions{Topics: both})
+	await(t, "a share for the second member", func() bool {
+		s.send(conn, s.message("x"))
+		ctx, cancel := context.WithTimeout(s.ctx, 10*time.Millisecond)
+		defer cancel()
+		_, err := second.Receive(ctx)
+		return err == nil
+	})
+}
+
+func TestDialLetsNoDeadLetterExpire(t *testing.T) {
+	t.Parallel()
+	cluster := mqtest.New(t)
+	s := siteAt(t, mqtest.Serve(t, cluster))
+	expired := mq.RawRecord{Topic: "%DLQ%" + s.group, Body: []byte("expired")}
+	expired.SetProperty(record.PropExpireAt, "1")
+	must(cluster.Log().Append(s.ctx, mq.Entry{RawRecord: expired}, mq.Entry{RawRecord: mq.RawRecord{Topic: expired.Topic, Body: []byte("other")}}))
+	assert.Equal(t, []string{"expired"}, s.bodies(s.consumer(s.dial(), mq.ConsumerOptions{Topic: expired.Topic}), 1))
+}
+
+func TestDialPassesOnTheKeyOfARetryThatWillHaveExpired(t *testing.T) {
+	s := newSite(t)
+	conn, first := s.dial(), s.keyed("k", "first")
+	first.ExpireAt = time.Now().Add(time.Hour)
+	s.send(conn, first, s.keyed("k", "second"))
+	c := s.consumer(conn, mq.ConsumerOptions{Ordered: true})
+	require.NoError(t, s.receive(c).Nack(mq.RetryAfter(2*time.Hour, nil)))
+	assert.Equal(t, []string{"second"}, s.bodies(c, 1))
+}
+
+func TestDialLetsNothingOvertakeADelayThatEndedWhileTheConsumerWasBusy(t *testing.T) {
+	t.Parallel()
+	g := newGate(t, mqtest.New(t))
+	g.ignoresTimers.Store(true)
+	s := siteAt(t, g.addr)
+	conn, delayed := s.dial(), s.keyed("k", "delayed")
+	c := s.consumer(conn, mq.ConsumerOptions{Ordered: true})
+	delayed.Delay = 200 * time.Millisecond
+	s.send(conn, delayed)
+	time.Sleep(delayed.Delay + time.Millisecond)
+	s.send(conn, s.keyed("k", "later"))
+	time.Sleep(delayed.Delay) // The consumer reads ahead meanwhile.
+	assert.Equal(t, []string{"delayed", "later"}, s.bodies(c, 2))
+}
+
+func TestDialRefusesAllThatTakesATx(t *testing.T) {
+	s := newSite(t)
+	conn := s.dial()
+	s.send(conn, s.message("x"))
+	p, d := must(conn.NewProducer(mq.ProducerOptions{})), s.receive(s.consumer(conn, mq.ConsumerOptions{}))
+	err := mqtest.New(t).Update(s.ctx, func(tx *mq.Tx) error {
+		for name, err := range map[string]error{"SendTx": p.SendTx(tx, s.message("x")), "AckTx": d.AckTx(tx)} {
+			assert.ErrorIs(t, err, errors.ErrUnsupported)
+			assert.ErrorContains(t, err, name)
+		}
+		return nil
+	})
+	assert.ErrorIs(t, err, errors.ErrUnsupported, "an Update fails with its AckTx")
 }

@@ -61,6 +61,10 @@ type lane struct {
 	ahead, aheadBytes int
 	behind            bool // a pull would bring more
 	room              chan struct{}
+
+	// Only the goroutine that pulls uses these.
+	lastStored int64 // the store time of the record before next, or 0 if that is not known
+	connection int   // the connection to the broker on which next is known to follow that record
 }
 
 // message is an unfinished message.
@@ -142,7 +146,7 @@ func (h *holding) pull(ctx context.Context, l *lane) {
 			}
 			continue
 		}
-		pulled, err := m.client.Pull(ctx, l.from, offset, wait)
+		pulled, err := h.fetch(ctx, l, offset, wait)
 		if ctx.Err() != nil {
 			return
 		}
@@ -168,11 +172,11 @@ func (h *holding) pull(ctx context.Context, l *lane) {
 }
 
 func (h *holding) admitAllLocked(l *lane, pulled cluster.Pulled) {
-	if pulled.Next < l.next { // The broker has lost records, or the group was moved back, so the offsets mean nothing now.
-		for l.open.Len() > 0 {
-			l.open.Remove(l.open.Front())
+	if pulled.Next < l.next { // The broker has lost records, or the group was moved back, so later offsets mean nothing now.
+		for l.open.Len() > 0 && l.open.Back().Value.(*message).record.QueueOffset >= pulled.Next {
+			l.open.Remove(l.open.Back())
 		}
-		l.known, h.noteOwed = laneNote{}, noteNow
+		l.known.To, l.known.Open, h.noteOwed = min(l.known.To, pulled.Next), nil, noteNow
 	}
 	if pulled.Next != l.next {
 		h.changed()
@@ -203,7 +207,8 @@ func (h *holding) admitLocked(l *lane, r mq.RawRecord) {
 		return
 	}
 	msg.record.Properties = cluster.WithoutHistory(r.Properties)
-	if msg.hasExpired(time.Now()) {
+	now := time.Now()
+	if msg.hasExpired(now) && !row.GivenUp {
 		return
 	}
 	if key := record.OrderKey(r.Properties); opts.Ordered && key != "" {
@@ -214,7 +219,8 @@ func (h *holding) admitLocked(l *lane, r mq.RawRecord) {
 	if row.Failed {
 		msg.row.Attempts, msg.row.Due, msg.row.MaxBatch, msg.failed = row.Attempts, row.Due, row.MaxBatch, true
 	}
-	switch wait := time.Until(time.UnixMilli(msg.row.Due)); {
+	h.enterDueLocked(now) // They go first, although no receiver has looked since their time came.
+	switch wait := time.UnixMilli(msg.row.Due).Sub(now); {
 	case row.GivenUp:
 		msg.row.Status, msg.row.Cause = remote.GivenUp, row.Cause
 		h.moveLocked(msg)
@@ -233,12 +239,17 @@ func (h *holding) holdLocked(msg *message) {
 	h.early = slices.Insert(h.early, i, msg)
 }
 
-// wakeLocked makes ready the messages whose wait has ended, and returns when the next does.
-func (h *holding) wakeLocked(now time.Time) (next int64) {
+// enterDueLocked enters the messages that came early, and whose time has come.
+func (h *holding) enterDueLocked(now time.Time) {
 	for len(h.early) > 0 && h.early[0].row.Due <= now.UnixMilli() {
 		h.enterLocked(h.early[0])
 		h.early[0], h.early = nil, h.early[1:]
 	}
+}
+
+// wakeLocked makes ready the messages whose wait has ended, and returns when the next does.
+func (h *holding) wakeLocked(now time.Time) (next int64) {
+	h.enterDueLocked(now)
 	_ = h.state.Wake(&h.member.policy, now) // A State in memory does not fail.
 	if len(h.early) > 0 {
 		return min(h.state.NextReady(now), h.early[0].row.Due)
@@ -287,6 +298,7 @@ func (msg *message) encoded() record.Record {
 	return encoded
 }
 
-func (msg *message) hasExpired(now time.Time) bool {
-	return record.Expiry(msg.record.Property(record.PropExpireAt)) <= now.UnixMilli()
+// hasExpired is never true of a dead letter.
+func (msg *message) hasExpired(at time.Time) bool {
+	return !record.IsDeadTopic(msg.record.Topic) && record.Expiry(msg.record.Property(record.PropExpireAt)) <= at.UnixMilli()
 }

@@ -53,6 +53,9 @@ func (l *lease) failedLocked() {
 	switch {
 	case msg.row.Status == remote.GivenUp: // It keeps its key until the dead letter is stored.
 		h.moveLocked(msg)
+	case msg.hasExpired(time.UnixMilli(msg.row.Due)): // It would hold its key for an attempt that never comes.
+		h.withdrawLocked(msg)
+		h.finishLocked(msg)
 	case h.waitsInPlace(msg):
 		h.touchLocked(msg, noteNow)
 	default:

@@ -74,7 +74,8 @@ type Member struct {
 }
 
 // Join adds a member to a group. A new group's position is in the cluster when it returns.
-func Join(shared Options, opts remote.MemberOptions) (*Member, error) {
+// Once life ends, the member waits for the cluster no longer.
+func Join(life context.Context, shared Options, opts remote.MemberOptions) (*Member, error) {
 	if opts.Start.Offset != 0 {
 		return nil, remote.Unsupported("ConsumerOptions.Start after a record", Name)
 	} else if opts.Start.Timed && opts.Start.Time.After(time.Now()) {
@@ -88,7 +89,8 @@ func Join(shared Options, opts remote.MemberOptions) (*Member, error) {
 	}
 	shared.Cluster.Group, shared.Cluster.ID = cmp.Or(opts.Group, broadcastGroup), m.self.String()
 	m.client, m.outage.Log, m.close = cluster.New(shared.Cluster), m.log, sync.OnceValue(m.leave)
-	m.life, m.kill = context.WithCancel(context.Background())
+	m.life, m.kill = context.WithCancel(life)
+	context.AfterFunc(m.life, m.client.Close)
 	m.open, m.beginClose = context.WithCancel(m.life)
 	if err := m.enter(); err != nil {
 		m.Close()
@@ -185,13 +187,12 @@ func (m *Member) assign(ctx context.Context, topic int, route []cluster.Queue, f
 		members, reachable, err = m.joinBrokers(ctx, route)
 		if err != nil {
 			return err
-		} else if err := m.checkMembers(members); err != nil && first {
+		} else if err := m.checkMembers(members, topic); err != nil && first {
 			return err
 		}
-		// Members with other topics divide theirs among themselves, and locks settle any overlap.
 		peers := slices.DeleteFunc(members, func(id string) bool {
 			other, _ := parseIdentity(id)
-			return !bytes.Equal(other.topics, m.self.topics)
+			return !m.self.sharesTopic(other, topic)
 		})
 		share = m.client.Share(route, peers)
 	}
@@ -244,12 +245,12 @@ func (m *Member) joinAt(ctx context.Context, addr string) (members []string, err
 	return m.client.Join(ctx, addr, append(slices.Clone(m.opts.Topics), record.RetryPrefix+m.opts.Group))
 }
 
-func (m *Member) checkMembers(ids []string) error {
+func (m *Member) checkMembers(ids []string, topic int) error {
 	for _, id := range ids {
 		other, ok := parseIdentity(id)
 		if !ok {
 			return remote.Unsupported(fmt.Sprintf("a Group that another kind of client reads (%.80q)", id), Name)
-		} else if bytes.Equal(other.topics, m.self.topics) && !bytes.Equal(other.filter, m.self.filter) {
+		} else if m.self.sharesTopic(other, topic) && !bytes.Equal(other.filter, m.self.filter) {
 			return fmt.Errorf("%w: the group has a live member with other Tags, Where or Ordered; members must agree", mq.ErrInvalid)
 		}
 	}
@@ -301,8 +302,7 @@ func (m *Member) leave() (err error) {
 	m.mu.Unlock()
 
 	defer m.kill()
-	defer m.client.Close()
-	defer time.AfterFunc(closeGrace, func() { m.kill(); m.client.Close() }).Stop()
+	defer time.AfterFunc(closeGrace, m.kill).Stop()
 	m.running.Wait()
 	for addr := range m.brokers {
 		_ = m.client.Leave(m.life, addr) // The end of the connection says the same.

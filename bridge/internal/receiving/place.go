@@ -87,8 +87,12 @@ func (m *Member) startIn(ctx context.Context, q cluster.Queue) (int64, error) {
 	if start.Latest {
 		return m.client.End(ctx, q)
 	}
+	return m.offsetSince(ctx, q, start.Time.UnixMilli())
+}
+
+// offsetSince returns the offset of a queue's first record that was stored at or after a Unix millisecond, or its end.
+func (m *Member) offsetSince(ctx context.Context, q cluster.Queue, from int64) (int64, error) {
 	// A 4.x broker gives any of the records nearest to a time, so this begins before it and reads on.
-	from := start.Time.UnixMilli()
 	offset, err := m.client.OffsetAt(ctx, q, from-1)
 	for offset = max(offset-1, 0); err == nil; {
 		var pulled cluster.Pulled

@@ -33,8 +33,10 @@ const (
 	acceptedBytes = 16 << 20
 	// answerTimeout is longer than a broker waits for its disk or its replica.
 	answerTimeout = 10 * time.Second
-	// A send waits for a cluster that is away for patience, or for closingPatience once Close has begun.
-	patience, closingPatience = 30 * time.Second, 3 * time.Second
+	// patience is how long a send waits for a cluster that is away.
+	patience = 30 * time.Second
+	// Close gives up once no broker has stored anything for closingPatience. One waits 5 s for its disk or its replica.
+	closingPatience = 6 * time.Second
 
 	producerGroup = "mq"
 )
@@ -47,9 +49,12 @@ type Sender struct {
 	official rocketmq.Producer
 	room     *semaphore.Weighted
 	lastID   atomic.Int64
-	closed   atomic.Bool // changes under mu
+	// life ends when no send is to wait for the cluster any longer.
+	life   context.Context
+	giveUp context.CancelFunc
 
 	mu         sync.Mutex
+	closing    *time.Timer // calls giveUp; nil until Close
 	topics     map[string]*topic
 	unreported []*send // in the order of acceptance
 	working    sync.WaitGroup
@@ -70,8 +75,8 @@ type send struct {
 	err       error // why it has ended, or else why its last try failed
 }
 
-// New returns a Sender, which has not yet dialled anything.
-func New(opts cluster.Options, log *slog.Logger) (*Sender, error) {
+// New returns a Sender, which has not yet dialled anything. Once life ends, each send that is left fails.
+func New(life context.Context, opts cluster.Options, log *slog.Logger) (*Sender, error) {
 	official, err := rocketmq.NewProducer(
 		producer.WithNsResolver(primitive.NewPassthroughResolver(slices.Clone(opts.NameServers))), // The default asks an outside host.
 		producer.WithCredentials(primitive.Credentials{AccessKey: opts.AccessKey, SecretKey: opts.SecretKey}),
@@ -89,6 +94,8 @@ func New(opts cluster.Options, log *slog.Logger) (*Sender, error) {
 	s := &Sender{official: official, room: semaphore.NewWeighted(acceptedBytes), topics: map[string]*topic{}}
 	opts.Group = producerGroup
 	s.init(opts, log)
+	s.life, s.giveUp = context.WithCancel(life)
+	context.AfterFunc(s.life, s.client.Close)
 	return s, nil
 }
 
@@ -166,7 +173,7 @@ func weightOf(r *remote.Request) int64 {
 func (s *Sender) accept(one *send) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.closed.Load() {
+	if s.closing != nil {
 		s.room.Release(one.weight)
 		return mq.ErrClosed
 	}
@@ -225,9 +232,10 @@ func (s *Sender) AwaitAccepted() error {
 // Close refuses further sends, and returns once each accepted one has ended.
 func (s *Sender) Close() {
 	s.mu.Lock()
-	s.closed.Store(true)
+	s.closing = time.AfterFunc(closingPatience, s.giveUp)
 	s.mu.Unlock()
 	s.working.Wait()
-	s.client.Close()
+	s.closing.Stop()
+	s.giveUp()
 	_ = s.official.Shutdown() // It cannot fail.
 }

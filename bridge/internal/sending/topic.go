@@ -39,6 +39,8 @@ type topic struct {
 	steady []cluster.Queue // the same, and the queues that have dropped out of it
 	routed time.Time
 	turn   int
+	// roundBegan is when the sends of the present round began to wait for the cluster.
+	roundBegan time.Time
 	// creating says that the route may lack brokers that are about to join it, which would move the keys.
 	creating bool
 }
@@ -53,7 +55,7 @@ func (t *topic) work() {
 		again := t.sendAll(round)
 		if len(again) > 0 {
 			t.routed = time.Time{}
-			time.Sleep(retryPause)
+			outage.Pause(t.sender.life, retryPause)
 		}
 		round = t.take(again)
 	}
@@ -70,6 +72,7 @@ func (t *topic) take(again []*send) []*send {
 
 // sendAll tries each send once, and returns those that are to be tried again, in their order.
 func (t *topic) sendAll(round []*send) []*send {
+	t.roundBegan = time.Now()
 	if err := t.refreshRoute(); err != nil {
 		t.settle(round, err)
 	} else {
@@ -97,7 +100,7 @@ func (t *topic) refreshRoute() error {
 	if time.Since(t.routed) < routeLifetime {
 		return nil
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), answerTimeout)
+	ctx, cancel := context.WithTimeout(t.sender.life, answerTimeout)
 	defer cancel()
 	client := t.sender.client
 	route, err := client.WriteRoute(ctx, t.name)
@@ -137,7 +140,7 @@ func (t *topic) choose(r *mq.RawRecord) (cluster.Queue, error) {
 	return t.live[t.turn], nil
 }
 
-// sendInOrder sends a queue's share. Once the broker proves to be away, it tries no later one.
+// sendInOrder sends a queue's share. Once the broker proves to be away or silent, it tries no later one.
 func (t *topic) sendInOrder(q cluster.Queue, share []*send) {
 	for len(share) > 0 {
 		var batch []*send
@@ -147,6 +150,9 @@ func (t *topic) sendInOrder(q cluster.Queue, share []*send) {
 		}
 		err := t.sender.transmit(q, batch)
 		t.settle(batch, err)
+		if errors.Is(err, errUnanswered) {
+			err = away{fmt.Errorf("broker %q has not answered an earlier send", q.Broker)}
+		}
 		if errors.As(err, new(away)) {
 			t.settle(share, err)
 			return
@@ -190,18 +196,21 @@ func (t *topic) settle(sends []*send, err error) {
 	} else if len(sends) > 0 && sends[0].request.Drafts[0].Trace && t.lostTraces.Allow() { // Nobody else hears of it.
 		t.outage.Log.Warn("bridge: trace records are lost", "error", err)
 	}
-	s, limit := t.sender, patience
-	if s.closed.Load() {
-		limit = closingPatience
+	s := t.sender
+	if isAway && s.life.Err() != nil {
+		isAway, err = false, fmt.Errorf("%w before the message was stored: %w", mq.ErrClosed, err)
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	if s.closing != nil && (err == nil || errors.Is(err, errUnsafe)) {
+		s.closing.Reset(closingPatience)
+	}
 	for _, one := range sends {
 		one.underWay, one.err = false, err
 		if one.failing.IsZero() {
-			one.failing = time.Now()
+			one.failing = t.roundBegan
 		}
-		if !isAway || one.abandoned || time.Since(one.failing) >= limit {
+		if !isAway || one.abandoned || time.Since(one.failing) >= patience {
 			s.endLocked(one, err)
 		}
 	}

@@ -1,6 +1,7 @@
 package sending
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -26,6 +27,12 @@ type away struct{ error }
 
 func (a away) Error() string { return "bridge: the cluster is away: " + a.error.Error() }
 func (a away) Unwrap() error { return a.error }
+
+// These are the two ways in which a send is mq.ErrFailed.
+var (
+	errUnanswered = fmt.Errorf("%w: the broker may have stored the message", mq.ErrFailed)
+	errUnsafe     = fmt.Errorf("%w: the broker has stored the message, but could not flush or replicate it", mq.ErrFailed)
+)
 
 // prepare gives a request's drafts their ids, and turns them into what a broker takes.
 func (s *Sender) prepare(r *remote.Request) (*send, error) {
@@ -76,14 +83,17 @@ func delay(r *mq.RawRecord, due remote.Due) {
 
 // transmit makes one request of some sends, and fills in their results.
 func (s *Sender) transmit(q cluster.Queue, batch []*send) error {
-	ctx, cancel := context.WithTimeout(context.Background(), answerTimeout)
+	if s.life.Err() != nil {
+		return away{errors.New("the wait for it has ended")}
+	}
+	ctx, cancel := context.WithTimeout(s.life, answerTimeout)
 	defer cancel()
 	stored, err := s.store(ctx, q, batch)
 	switch {
 	case err != nil:
 		return classify(err)
 	case stored[0].Unsafe:
-		return fmt.Errorf("%w: broker %q has stored the message, but could not flush or replicate it", mq.ErrFailed, q.Broker)
+		return fmt.Errorf("%w (broker %q)", errUnsafe, q.Broker)
 	}
 	for _, one := range batch {
 		for i := range one.request.Drafts {
@@ -112,7 +122,7 @@ func (s *Sender) store(ctx context.Context, q cluster.Queue, batch []*send) ([]c
 			messages = append(messages, officialMessage(q, r))
 		}
 	}
-	result, err := s.official.SendSync(ctx, messages...)
+	result, err := s.sendOfficially(ctx, messages)
 	if err != nil {
 		return nil, officialError(q, err)
 	}
@@ -127,7 +137,31 @@ func (s *Sender) store(ctx context.Context, q cluster.Queue, batch []*send) ([]c
 	return stored, nil
 }
 
+// sendOfficially returns soon after ctx ends. The Go client takes no notice of that while it
+// asks for a route, nor for the two minutes that it tries to write to a broker that does not read.
+func (s *Sender) sendOfficially(ctx context.Context, messages []*primitive.Message) (*primitive.SendResult, error) {
+	var result *primitive.SendResult
+	ended := make(chan error, 1)
+	go func() {
+		var err error
+		result, err = s.official.SendSync(ctx, messages...)
+		ended <- err
+	}()
+	select {
+	case err := <-ended:
+		return result, err
+	case <-ctx.Done():
+	}
+	select {
+	case err := <-ended:
+		return result, err
+	case <-time.After(retryPause): // The client's own error may say that it could not connect, and so has sent nothing.
+		return nil, errors.New("it has not answered in time")
+	}
+}
+
 func officialMessage(q cluster.Queue, r mq.RawRecord) *primitive.Message {
+	r.Body = bytes.Clone(r.Body) // The client may still read it after the send has ended and its memory is reused.
 	m := primitive.NewMessage(q.Topic, r.Body)
 	m.Flag, m.Queue = r.Flag, &primitive.MessageQueue{Topic: q.Topic, BrokerName: q.Broker, QueueId: q.ID}
 	m.Compress, m.CompressedBody = r.SysFlag&record.FlagCompressed != 0, r.Body
@@ -163,5 +197,5 @@ func classify(err error) error {
 	case refused:
 		return fmt.Errorf("bridge: %w", err)
 	}
-	return fmt.Errorf("%w: the broker may have stored the message: %w", mq.ErrFailed, err)
+	return fmt.Errorf("%w: %w", errUnanswered, err)
 }
