@@ -88,7 +88,9 @@ type ConsumerOptions struct {
 	// further ones are read as those finish.
 	//
 	// The open consumers of a group and topic must agree on both options. A key has one
-	// allowance for all of the group's topics that are read with the same two values.
+	// allowance for all of the group's topics that are read with the same two values. A consumer
+	// shares that among its Topics evenly, or by their Weights. Between consumers of different topics it
+	// goes to whichever asks first, which may always be the same one, so give such topics one consumer.
 	KeyConcurrency int
 	// KeyRate is how many messages of one OrderKey the group gets a second at most, as evenly as
 	// for Rate. A key's first message after Open does not wait. The default is no limit.

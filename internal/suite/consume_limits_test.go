@@ -270,29 +270,70 @@ func TestTopicsTakeTurnsWhereKeysDoUnlessTheyHaveWeights(t *testing.T) {
 	}
 }
 
-func TestWeightsHoldWhereTopicsWaitForTheSameKeys(t *testing.T) {
-	for _, opts := range []mq.ConsumerOptions{{KeyRate: 1}, {KeyConcurrency: 1}} {
-		for _, shape := range []struct {
-			keysOfT string // "u" has only the key a.
-			weights []int
-			want    int // how many of the first 48 deliveries are from "u"
-		}{{"a", []int{1, 1}, 24}, {"a", []int{3, 1}, 12}, {"a", []int{1, 3}, 36}, {"abc", []int{3, 1}, 12}, {"abc", []int{5, 1}, 8}} {
-			inBubble(t, mq.Options{}, func(t *testing.T, r *rig) {
-				r.sendMany(60, func(i int, m *mq.Message) { m.OrderKey = string(shape.keysOfT[i%len(shape.keysOfT)]) })
-				r.sendMany(60, func(_ int, m *mq.Message) { m.Topic, m.OrderKey = "u", "a" })
-				opts.Group, opts.Topics, opts.Weights, opts.Concurrency = "g", []string{"t", "u"}, shape.weights, 4
-				var all, fromU atomic.Int64
-				startConsume(t.Context(), r.consumer(opts), func(_ context.Context, d *mq.Delivery) error {
-					if all.Add(1) <= 48 && d.Topic == "u" {
-						fromU.Add(1)
+func TestTopicsShareAKeysAllowanceByWeightWhateverElseTheyHave(t *testing.T) {
+	for _, opts := range []mq.ConsumerOptions{{KeyRate: 1}, {KeyConcurrency: 1}, {Rate: 2, KeyRate: 0.5}} {
+		for _, shape := range []struct{ weights, want []int }{
+			{nil, []int{10, 10, 10}}, {[]int{6, 3, 1}, []int{18, 9, 3}}, {[]int{0, 1, 2}, []int{0, 10, 20}},
+		} {
+			for _, hasOthers := range []bool{false, true} {
+				inBubble(t, mq.Options{}, func(t *testing.T, r *rig) {
+					opts.Group, opts.Topics, opts.Weights, opts.Concurrency = "g", []string{"t", "u", "v"}, shape.weights, 3
+					r.sendMany(90, func(i int, m *mq.Message) { m.Topic, m.OrderKey = opts.Topics[i%3], "a" })
+					var topicsOfA notes[string]
+					startConsume(t.Context(), r.consumer(opts), func(_ context.Context, d *mq.Delivery) error {
+						if d.OrderKey == "a" {
+							topicsOfA.add(d.Topic)
+						}
+						time.Sleep(time.Second)
+						return nil
+					})
+					for i := range 75 {
+						if hasOthers {
+							r.send(mq.Message{Topic: "u", OrderKey: strconv.Itoa(i), Body: []byte("x")})
+						}
+						time.Sleep(1010 * time.Millisecond)
 					}
-					time.Sleep(time.Second)
-					return nil
+					require.NoError(t, r.Shutdown(t.Context()))
+					got := strings.Join(topicsOfA.take()[:30], "")
+					for i, topic := range opts.Topics {
+						assert.InDelta(t, shape.want[i], strings.Count(got, topic), 1, "%s with %v, %+v", got, hasOthers, opts)
+					}
 				})
-				time.Sleep(3 * time.Minute)
-				assert.InDelta(t, shape.want, fromU.Load(), 1, "%+v, KeyRate %v", shape, opts.KeyRate)
-			})
+			}
 		}
+	}
+}
+
+func TestEverMoreKeysOfOneTopicDoNotKeepOutAKeyThatOthersWantToo(t *testing.T) {
+	inBubble(t, mq.Options{}, func(t *testing.T, r *rig) {
+		r.sendMany(200, func(i int, m *mq.Message) { m.Topic, m.OrderKey = []string{"t", "u"}[i%2], "a" })
+		var served atomic.Int64
+		c := r.consumer(mq.ConsumerOptions{Group: "g", Topics: []string{"t", "u"}, Concurrency: 3, Rate: 1, KeyRate: 0.4})
+		startConsume(t.Context(), c, func(_ context.Context, d *mq.Delivery) error {
+			if d.Topic == "u" && d.OrderKey == "a" {
+				served.Add(1)
+			}
+			return nil
+		})
+		for i := range 200 { // These come faster than Rate leaves room for, so u's rounds get longer.
+			r.send(mq.Message{Topic: "u", OrderKey: strconv.Itoa(i), Body: []byte("x")})
+			time.Sleep(1010 * time.Millisecond)
+		}
+		require.Greater(t, served.Load(), int64(4))
+	})
+}
+
+func TestAKeyInSeveralTopicsUpsetsNeitherWeightsNorTurns(t *testing.T) {
+	for _, weights := range [][]int{{1, 1}, {3, 1}, {1, 3}} {
+		inBubble(t, mq.Options{}, func(t *testing.T, r *rig) {
+			r.sendMany(120, func(i int, m *mq.Message) { m.OrderKey = string("abc"[i/40]); m.Body = []byte(m.OrderKey) })
+			r.sendMany(120, func(_ int, m *mq.Message) { m.Topic, m.OrderKey, m.Body = "u", "a", []byte("u") })
+			c := r.consumer(mq.ConsumerOptions{Group: "g", Topics: []string{"t", "u"}, Weights: weights, KeyConcurrency: 1})
+			got := strings.Join(r.nextBodies(c, 120), "")
+			for _, key := range []string{"a", "b", "c"} {
+				assert.InDelta(t, 40*weights[0]/(weights[0]+weights[1]), strings.Count(got, key), 1, "%s in %s", key, got)
+			}
+		})
 	}
 }
 

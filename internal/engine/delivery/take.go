@@ -202,7 +202,7 @@ func (m *Member) takeLocked(topic int, upTo int64, now time.Time, take Take, nex
 	case !s.state.Fits(take.Others):
 		next.endsBatch = true
 	case rateAt == 0 || rateAt <= now.UnixNano() || !s.state.HasReady():
-		m.leaseLocked(topic, admitted, now, take, next)
+		m.leaseLocked(m.turns.settleContestLocked(topic, now, take), admitted, now, take, next)
 	case take.ForBatch && rateAt/int64(time.Millisecond) >= int64(take.Until):
 		next.endsBatch = true
 	default: // No news of a subscription can shorten this wait.

@@ -30,7 +30,7 @@ type turns struct {
 	allOutdated bool
 
 	steps, served  int64   // They count the member's steps and deliveries.
-	pass           float64 // the furthest of any delivery with a weight
+	pass           float64 // that of the last turn of a topic with a weight
 	returningWaits bool    // inPlace has the next turn
 	// blocked, unless it is nil, has the turn and cannot deliver yet. No other may pass it.
 	blocked *subscription
@@ -97,7 +97,7 @@ func (t *turns) takeLocked(now time.Time, take Take, next *step) error {
 		}
 		err := m.takeLocked(i, upTo, now, take, next)
 		if next.leased {
-			t.noteServed(i, next.lease.lease.Returning)
+			t.noteServed(i, next.lease.topic, next.lease.lease.Returning)
 		}
 		if err != nil || next.isDecided() {
 			t.outdate(i)
@@ -171,9 +171,6 @@ func (t *turns) rankLocked(topic int, now time.Time) error {
 	case returns || offset != topics.NoOffset:
 		if turn.pass() < t.pass {
 			turn.taken = math.Ceil(t.pass*turn.weight - 0.5)
-			if s.keysTakeTurns() { // It keeps the last turn that it has missed, or other topics might always get to its keys first.
-				turn.taken--
-			}
 		}
 		t.weighted.Set(topic, turn.pass())
 	default:
@@ -214,9 +211,7 @@ func (t *turns) choose() (chosen int, upTo int64) {
 	if chosen, _ = t.weighted.First(); chosen >= 0 {
 		return chosen, topics.NoOffset
 	}
-	if !t.member.subs[0].keysTakeTurns() { // Otherwise they may have work, and wait for the same keys.
-		t.pass = math.Ceil(t.pass) // All of them are idle, so they will start level.
-	}
+	t.pass = math.Ceil(t.pass) // All of them are idle, so they will start level.
 	chosen, _ = t.inPlace.First()
 	upTo = topics.NoOffset
 	switch returning, _ := t.returning.First(); {
@@ -229,10 +224,39 @@ func (t *turns) choose() (chosen int, upTo int64) {
 	return chosen, t.inPlace.LowestBeside(chosen, upTo)
 }
 
-func (t *turns) noteServed(topic int, returning bool) {
+// settleContestLocked returns the topic to lease from in a topic's turn. That is another
+// if it waits for the same key and has had less of it, by weight. t may be nil.
+func (t *turns) settleContestLocked(chosen int, now time.Time, take Take) int {
+	if t == nil {
+		return chosen
+	}
+	m := t.member
+	contest, ok := group.ContestIn(m.subs[chosen].state)
+	if !ok {
+		return chosen
+	}
+	weight := func(topic int) float64 { return max(t.topics[topic].weight, 1) }
+	pass := func(topic int) float64 { return contest.Pass(m.subs[topic].state, weight(topic)) }
+	winner := chosen
+	for i, s := range m.subs {
+		isPeer := (t.topics[i].weight == 0) == (t.topics[chosen].weight == 0)
+		if !isPeer || pass(i) >= pass(winner) || s.inheriting || s.heldStill || m.isHeldBackLocked(s, now) || s.state.Paused(now) {
+			continue
+		}
+		s.endRoundLocked(now, false)
+		if contest.IsOpenTo(s.state, take.Others) {
+			winner = i
+		}
+	}
+	contest.Award(m.subs[winner].state, weight(winner))
+	return winner
+}
+
+// noteServed counts a delivery from a topic, in the turn of the one that was chosen.
+func (t *turns) noteServed(chosen, topic int, returning bool) {
 	turn := &t.topics[topic]
 	if turn.weight != 0 {
-		t.pass, turn.taken = max(t.pass, turn.pass()), turn.taken+1
+		t.pass, turn.taken = t.topics[chosen].pass(), turn.taken+1
 		return
 	}
 	t.served++

@@ -30,7 +30,7 @@ type Rounds struct {
 
 	current, following *laneList // the allowed lanes that have yet to have their turn, and those that have had it
 	served             map[uint64]struct{}
-	// Once only following has lanes, the round ends at this log offset, or at this time. Until then they are 0.
+	// Once End finds a lane in following, the round ends at this log offset, or at this time. Until then they are 0.
 	end, endsAt int64
 	patience    time.Duration
 
@@ -59,8 +59,9 @@ type lane struct {
 	readyQueues
 	rounds         *Rounds
 	key            uint64
-	previous, next *lane // nil unless it is in a list
-	hasReturning   bool  // it counts in returningLanes
+	previous, next *lane   // nil unless it is in a list
+	hasReturning   bool    // it counts in returningLanes
+	lastPass       float64 // share.pass as of its start, or of the last Contest that it won
 }
 
 func (l *lane) isEmpty() bool { return l.inPlace.Len()+l.returning.Len() == 0 }
@@ -81,8 +82,10 @@ func (list *laneList) first() *lane {
 	return list.root.next
 }
 
-func (list *laneList) add(l *lane) {
-	l.previous, l.next = list.root.previous, &list.root
+func (list *laneList) add(l *lane) { l.listAfter(list.root.previous) }
+
+func (l *lane) listAfter(previous *lane) {
+	l.previous, l.next = previous, previous.next
 	l.previous.next, l.next.previous = l, l
 }
 
@@ -117,18 +120,20 @@ func (r *Rounds) noteMove(m *slot, from, to Status) {
 // IsCrowded reports whether so many keys wait in memory that no further message is to be admitted.
 func (r *Rounds) IsCrowded() bool { return r != nil && r.lanes >= maxKeys }
 
-// End is for a State that WantsNew. It begins the next round if that is due, and reports whether a message
+// End begins the next round if that is due, and reports whether it has done so and a message
 // then has the turn. unread is the log offset of the next message to admit, or Never if there is none or it cannot be had.
 func (r *Rounds) End(unread, logEnd int64, now time.Time) bool {
 	awaited := r.following.first() != nil
 	if awaited && r.end == 0 {
 		r.end = max(logEnd, 1)
 	}
-	if awaited && r.endsAt == 0 {
+	if r.current.first() != nil {
+		return false
+	} else if awaited && r.endsAt == 0 {
 		r.endsAt = After(now, r.patience)
 	}
 	switch {
-	case unread == Never || awaited && unread >= r.end:
+	case unread == Never || r.end != 0 && unread >= r.end: // The lane that awaited this may be at its key's limit again.
 		r.patience = firstPatience
 	case awaited && now.UnixMilli() >= r.endsAt:
 		r.patience = min(2*r.patience, longestPatience)
@@ -146,12 +151,10 @@ func (r *Rounds) End(unread, logEnd int64, now time.Time) bool {
 // laneOf returns a key's lane, which it creates if need be.
 func (r *Rounds) laneOf(key uint64) *lane {
 	sh := r.shares.of(key)
-	for _, l := range sh.lanes {
-		if l.rounds == r {
-			return l
-		}
+	if l := sh.laneIn(r); l != nil {
+		return l
 	}
-	l := &lane{readyQueues: newReadyQueues(), rounds: r, key: key}
+	l := &lane{readyQueues: newReadyQueues(), rounds: r, key: key, lastPass: sh.pass}
 	sh.lanes = append(sh.lanes, l)
 	r.lanes++
 	return l

@@ -36,6 +36,16 @@ type share struct {
 	lanes      []*lane // one for each State in which it has a ready message
 	restsUntil int64   // 0 unless it is in Shares.resting
 	heapAt     int
+	pass       float64 // the highest that has won a Contest
+}
+
+func (sh *share) laneIn(r *Rounds) *lane {
+	for _, l := range sh.lanes {
+		if l.rounds == r {
+			return l
+		}
+	}
+	return nil
 }
 
 // NewShares returns the Shares for some Limits, or nil if those set none.
