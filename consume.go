@@ -120,7 +120,6 @@ func (w *workers) run() {
 	defer func() {
 		switch {
 		case me.replaced:
-			me.scope.cancel(nil)
 		case err == nil: // User code has called runtime.Goexit.
 			go w.run()
 		default:
@@ -237,6 +236,7 @@ func (w *worker) handleWithTimeout(ctx context.Context) {
 // replace answers for a handler that has not returned in time, and starts another worker.
 func (w *worker) replace() {
 	defer func() { go w.run() }()
+	defer w.scope.cancel(nil) // Any sooner, and the failure would spend no attempt.
 	answerAll(w.batch, w.timedOut(nil))
 }
 

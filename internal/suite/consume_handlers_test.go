@@ -192,6 +192,23 @@ func TestWhatAHandlerReturnsAtItsTimeoutIsIgnored(t *testing.T) {
 	})
 }
 
+func TestAHandlerThatReturnsAsItIsLeftBehindSpendsItsAttempt(t *testing.T) {
+	inBubble(t, mq.Options{}, func(t *testing.T, r *rig) {
+		r.sendMany(2, nil)
+		var outcomes notes[mq.Outcome]
+		slow := mq.DeliveryHook{After: func(_ context.Context, _ *mq.Delivery, outcome mq.Outcome, _ error) {
+			outcomes.add(outcome)
+			time.Sleep(2 * time.Millisecond)
+		}}
+		startConsumeBatch(t.Context(), r.worker(mq.ConsumerOptions{Timeout: time.Second, Hooks: []mq.DeliveryHook{slow}}), 2, func(context.Context, []*mq.Delivery) error {
+			time.Sleep(time.Second + timeoutGrace + time.Millisecond)
+			return nil
+		})
+		time.Sleep(9 * time.Second)
+		require.Equal(t, []mq.Outcome{mq.OutcomeTimedOut, mq.OutcomeTimedOut}, outcomes.take())
+	})
+}
+
 func TestShutdownWaitsForAHungHandlerOnlyUntilItsTimeout(t *testing.T) {
 	inBubble(t, mq.Options{}, func(t *testing.T, r *rig) {
 		r.sendText("t", "x")
