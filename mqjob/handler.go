@@ -25,6 +25,7 @@ type Route struct {
 //
 // The result takes the place of what do has given to [mq.Delivery.Save], and a job that has
 // its result does not run again. Where nothing can be saved, as on a cluster, the result is dropped.
+// So is one that a full store has no room for, since only acks make room; that is logged.
 func (k Kind[A, R]) Handle(do func(ctx context.Context, d *mq.Delivery, args A) (R, error)) Route {
 	if do == nil {
 		return Route{kind: k.Name}
@@ -44,10 +45,15 @@ func (k Kind[A, R]) Handle(do func(ctx context.Context, d *mq.Delivery, args A) 
 		err = k.save(result, func(value []byte) error { return d.Save(context.WithoutCancel(ctx), value) })
 		if errors.Is(err, errors.ErrUnsupported) || errors.Is(err, mq.ErrInvalid) { // on a cluster, or with Broadcast
 			return nil
+		} else if errors.Is(err, mq.ErrFull) {
+			return errNoRoom
 		}
 		return err
 	}}
 }
+
+// errNoRoom tells the router that a job is done, and that its result is lost.
+var errNoRoom = errors.New("no room for the result")
 
 // AckTx ends a job with its result as part of an Update. What its handler then returns is ignored.
 func (k Kind[A, R]) AckTx(tx *mq.Tx, d *mq.Delivery, result R) error {
@@ -85,7 +91,7 @@ func (k Kind[A, R]) resultIn(saved []byte) ([]byte, bool) {
 // ErrUnknownKind is what a [mq.DeliveryHook] gets for a job that no Route is for.
 var ErrUnknownKind = errors.New("mqjob: unknown kind")
 
-// unknownPause is how long a job of an unknown kind waits, and how often that kind is logged.
+// unknownPause is how long a job of an unknown kind waits, and how often a kind is logged.
 const unknownPause = time.Minute
 
 // NewHandler returns one Handler for several kinds. It gives ErrInvalid if two have one Name.
@@ -114,18 +120,27 @@ type router struct {
 	handlers map[string]mq.Handler
 
 	mu          sync.Mutex
-	logged      map[string]bool // the unknown kinds that have been logged since loggedSince
+	logged      map[string]bool // the kinds that have been logged since loggedSince
 	loggedSince time.Time
 }
 
 func (r *router) handle(ctx context.Context, d *mq.Delivery) error {
-	if handler := r.handlers[d.Tag]; handler != nil {
-		return handler(ctx, d)
+	handler := r.handlers[d.Tag]
+	if handler == nil {
+		r.warn(ctx, d, "mqjob: jobs of an unknown kind are waiting")
+		return fmt.Errorf("%w %.100q, %w", ErrUnknownKind, d.Tag, mq.Snooze(unknownPause))
 	}
+	if err := handler(ctx, d); err != errNoRoom { //nolint:errorlint // It is that very error.
+		return err
+	}
+	r.warn(ctx, d, "mqjob: jobs are acked without their results, for which the store has no room")
+	return nil
+}
+
+func (r *router) warn(ctx context.Context, d *mq.Delivery, message string) {
 	if r.takeTurnToLog(d.Tag) {
-		r.logger.WarnContext(ctx, "mqjob: jobs of an unknown kind are waiting", "kind", d.Tag, "topic", d.Topic, "id", d.ID)
+		r.logger.WarnContext(ctx, message, "kind", d.Tag, "topic", d.Topic, "id", d.ID)
 	}
-	return fmt.Errorf("%w %.100q, %w", ErrUnknownKind, d.Tag, mq.Snooze(unknownPause))
 }
 
 func (r *router) takeTurnToLog(kind string) bool {

@@ -181,3 +181,31 @@ func TestMistakesAreRefused(t *testing.T) {
 	_, err = repeat.Args(must(root.Message(1, mq.Message{})))
 	assert.ErrorIs(t, err, mq.ErrInvalid)
 }
+
+func TestAFullStoreDrainsThoughItHasNoRoomForResults(t *testing.T) {
+	inBubble(t, mq.Options{MaxBytes: 512 << 10}, func(t *testing.T, b *mq.Broker, p *mq.Producer) {
+		ctx, bulky := t.Context(), mq.Message{Properties: map[string]string{"filler": strings.Repeat("x", 20_000)}}
+		var ids []string
+		for {
+			sent, err := repeat.Send(ctx, p, 200_000, bulky)
+			if err != nil {
+				require.ErrorIs(t, err, mq.ErrFull)
+				break
+			}
+			ids = append(ids, sent.ID)
+		}
+		var log strings.Builder
+		var runs int
+		handler := must(mqjob.NewHandler(slog.New(slog.NewTextHandler(&log, nil)), repeat.Handle(func(_ context.Context, _ *mq.Delivery, n int) (string, error) {
+			runs++
+			return strings.Repeat("x", n), nil
+		})))
+		go must(b.NewConsumer(workers)).Consume(ctx, handler) //nolint:errcheck // It returns when the test ends.
+		time.Sleep(5 * time.Second)
+		synctest.Wait()
+		require.EqualValues(t, len(ids), must(b.Stats(ctx)).Groups[0].Ended.Acked)
+		assert.Equal(t, len(ids), runs)
+		assert.Equal(t, 1, strings.Count(log.String(), "no room"))
+		assert.Len(t, must(repeat.Wait(ctx, b, "workers", ids[len(ids)-1])), 200_000, "by then there is room")
+	})
+}
