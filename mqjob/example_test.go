@@ -116,7 +116,7 @@ func Example_webhooks() {
 	}
 
 	webhook := mqjob.Kind[Event, mqjob.None]{Name: "webhook", Topic: "webhooks"}
-	opts := mq.ConsumerOptions{Group: "webhooks", Topic: "webhooks", Concurrency: 32, KeyConcurrency: 2, KeyRate: 10}
+	opts := mq.ConsumerOptions{Group: "webhooks", Topic: "webhooks", Concurrency: 32, KeyConcurrency: 2, KeyRate: 10, Timeout: 10 * time.Second}
 	route := webhook.Handle(func(ctx context.Context, d *mq.Delivery, e Event) (mqjob.None, error) {
 		if err := post(ctx, e); err != nil {
 			return mqjob.None{}, mq.Outage(err) // Only this tenant waits, and no attempt is spent.
@@ -125,7 +125,7 @@ func Example_webhooks() {
 	})
 	var last string
 	for _, e := range []Event{{"acme", "order 1"}, {"acme", "order 2"}, {"acme", "order 3"}, {"zeta", "order 4"}} {
-		sent, err := webhook.Send(ctx, p, e, mq.Message{OrderKey: e.Tenant})
+		sent, err := webhook.Send(ctx, p, e, mq.Message{OrderKey: e.Tenant, ExpireAt: time.Now().Add(72 * time.Hour)})
 		check(err)
 		last = sent.ID
 	}
