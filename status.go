@@ -33,8 +33,7 @@ const (
 	StateDropped   State = "dropped"   // MaxAge or DropOldest took it, or its record was damaged.
 	StateFiltered  State = "filtered"  // The group's Tags or Where left it out.
 	StateSkipped   State = "skipped"   // The group started beyond it, or a Seek passed it.
-	// StateEnded says that the store cannot tell how: it ended before an upgrade or a Salvage,
-	// or under a RocketMQ client, or its deleted record is needed to tell acked from filtered.
+	// StateEnded says that the store cannot tell how, as when it ended before an upgrade or a Salvage, or under a RocketMQ client.
 	StateEnded State = "ended"
 )
 
@@ -56,7 +55,7 @@ type Status struct {
 	Record
 	State State
 	// Attempts counts the deliveries so far, including one in flight, and LastError has the first 512
-	// bytes of the last failure's text. Of the messages that have ended, only a dead letter keeps them.
+	// bytes of the last failure's text. They stay when the message has ended, also by an ack.
 	Attempts  int
 	LastError string
 	// Due is when a scheduled or retrying message is next delivered, and is otherwise zero.
@@ -66,7 +65,8 @@ type Status struct {
 }
 
 // Status says what has become of a message in a group. The message is named by its ID, or by its UniqueKey,
-// which means the newest with that key. With a Namespace, give the full names of the group and the topic.
+// which means the newest with that key or, once that is forgotten, the group's last dead letter with it.
+// With a Namespace, give the full names of the group and the topic.
 //
 // It follows the message through its delay, its dead letter and a Redrive. It answers from the moment
 // the send returns for as long as the message is kept, and for ten minutes more, unless the store needs
@@ -108,8 +108,8 @@ const MaxSaved = 1 << 20
 // last one, and an empty value deletes that. [Broker.Status] shows it, as progress or as the result, and the next
 // attempt gets it as Saved, also after a Redrive. A Seek delivers the message without it. It goes when the message does.
 //
-// Save must come before the answer, or it gives ErrStale. A value above [MaxSaved] gives
-// ErrTooLarge, and a Broadcast consumer, which has no group, gets ErrInvalid.
+// Save must come before the answer, or it gives ErrStale, and after an Abort it gives ErrAborted.
+// A value above [MaxSaved] gives ErrTooLarge, and a Broadcast consumer, which has no group, gets ErrInvalid.
 func (d *Delivery) Save(ctx context.Context, value []byte) error {
 	if err := d.checkSave(value); err != nil {
 		return err

@@ -33,4 +33,4 @@ func PolicyOf(opts *MemberOptions) Policy {
 
 type noLedger struct{}
 
-func (noLedger) Ended(int64, int, Reason) {}
+func (noLedger) Ended(*group.Row, Reason) {}

@@ -322,9 +322,10 @@ func TestCompactLeavesALargeBacklogOfGarbageBehind(t *testing.T) {
 		const total = 4000
 		r.sendMany(total, func(i int, m *mq.Message) {
 			*m = numbered("t", i, 20_000)
-			m.Keys = []string{fmt.Sprint("key", i)}
+			m.Keys, m.Tag = []string{fmt.Sprint("key", i)}, fmt.Sprint(i%2)
 		})
-		c := r.worker(mq.ConsumerOptions{Backoff: []time.Duration{time.Hour}})
+		c := r.worker(mq.ConsumerOptions{Tags: []string{"0"}, Backoff: []time.Duration{time.Hour}})
+		filtered, acked := collect(t, r.Lookup(t.Context(), "t", "key3951"))[0].ID, collect(t, r.Lookup(t.Context(), "t", "key3952"))[0].ID
 		var held []int
 		r.answerAll(c, func(d *mq.Delivery) error {
 			if d.Flag%100 != 0 {
@@ -345,6 +346,8 @@ func TestCompactLeavesALargeBacklogOfGarbageBehind(t *testing.T) {
 			}
 		})))
 		require.Equal(t, 2, replacements)
+		r.requireState(filtered, mq.StateFiltered)
+		r.requireState(acked, mq.StateAcked)
 		require.Less(t, r.sizeOnDisk(), int64(2<<20))
 		require.NoError(t, r.Verify(t.Context()))
 		require.Equal(t, held, r.keptNumbers("t"))

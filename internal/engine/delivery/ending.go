@@ -29,7 +29,7 @@ func (t statuses) Ending(groupName, topic string, offset int64) (why group.Reaso
 		for source, v := range in.sources(views) {
 			if v != nil && in.isIn(v, source, r) {
 				end := in.answer(v, source, subjectAt(v, offset, r))
-				why, ended, found = end.why, end.ended, true
+				why, ended, found = end.Reason, end.ended, true
 				return
 			}
 		}
@@ -90,11 +90,11 @@ func (in *inquiry) isIn(v *topics.View, source int, r record.Record) bool {
 
 // subject is what is left of the message that an inquiry is about.
 type subject struct {
-	record       record.Record // nil if it has been deleted
-	hasNotes     bool          // any notes that it has had are still stored
-	expiry       int64         // the wall time at which it may have expired, or clock.Never
-	wasDelivered bool          // it is known to have passed the group's filter
-	wasSpared    bool          // its abort or replacement has not ended it for the group
+	record    record.Record // nil if it has been deleted
+	hasNotes  bool          // any notes that it has had are still stored
+	expiry    int64         // the wall time at which it may have expired, or clock.Never
+	selected  []int64       // without the record, the ledgers whose filters it passed
+	wasSpared bool          // its abort or replacement has not ended it for the group
 }
 
 // subjectAt takes the record from the caller, if that has a copy.
@@ -103,7 +103,7 @@ func subjectAt(v *topics.View, offset int64, r record.Record) subject {
 	if !m.hasNotes {
 		var remains store.Remains
 		remains, m.hasNotes = store.RemainsAt(v.Snapshot, offset)
-		m.expiry = cmp.Or(remains.ExpiredAt, clock.Never)
+		m.expiry, m.selected = cmp.Or(remains.ExpiredAt, clock.Never), remains.Selected
 	}
 	if r != nil {
 		m.expiry = r.Expiry()
@@ -114,8 +114,7 @@ func subjectAt(v *topics.View, offset int64, r record.Record) subject {
 // ending is whether a message has ended, how, and in which round.
 type ending struct {
 	ended bool
-	why   group.Reason
-	round int64
+	store.Note
 }
 
 func (in *inquiry) answer(v *topics.View, source int, m subject) ending {
@@ -130,14 +129,18 @@ func (in *inquiry) answer(v *topics.View, source int, m subject) ending {
 	}
 	notes := in.notes(v.Snapshot)
 	if n, ok := notes.Of(in.ledgerID); ok && n.Round >= s.Number {
-		return ending{true, n.Reason, n.Round}
+		return ending{true, n}
 	}
 	forAll, hasEndedForAll := notes.Of(store.Everyone)
 	m.wasSpared = notes.Spares(in.ledgerID, s.Number)
 	if hasEndedForAll && !m.wasSpared && !record.IsDeadTopic(v.Name) {
-		return ending{true, forAll.Reason, s.Number}
+		return ending{true, store.Note{Reason: forAll.Reason, Round: s.Number}}
 	}
-	return ending{true, in.reasonWithoutNote(v, m, s, passed), s.Number}
+	end := ending{true, store.Note{Reason: in.reasonWithoutNote(v, m, s, passed), Round: s.Number}}
+	if end.Reason == group.Acked {
+		end.Attempts = 1
+	}
+	return end
 }
 
 // reasonWithoutNote is for a message that has ended, and lies in a stretch if it has been passed.
@@ -153,7 +156,7 @@ func (in *inquiry) reasonWithoutNote(v *topics.View, m subject, s store.Stretch,
 			removedAt = 0
 		}
 	}
-	switch isFiltering := !filterOf(s.Selection).equal(Filter{}); {
+	switch filter := filterOf(s.Selection); {
 	case removedAt == 0, removedAt != clock.Never && record.IsDeadTopic(v.Name):
 		return group.Unknown
 	case removedAt <= s.Since: // An expiry leaves a note for each group that it takes a message from, but only for the round under way.
@@ -162,9 +165,9 @@ func (in *inquiry) reasonWithoutNote(v *topics.View, m subject, s store.Stretch,
 		return group.Unknown
 	case s.Reason != group.Acked:
 		return s.Reason
-	case !m.hasNotes, isFiltering && m.record == nil && !m.wasDelivered:
+	case !m.hasNotes:
 		return group.Unknown
-	case m.record != nil && !filterOf(s.Selection).matches(m.record):
+	case m.record != nil && !filter.matches(m.record), m.record == nil && !filter.equal(Filter{}) && !slices.Contains(m.selected, in.ledgerID):
 		return group.Filtered
 	}
 	return group.Acked

@@ -54,7 +54,7 @@ func (e *expiries) noteUnfinishedLocked(s *subscription, offset int64) {
 func (e *expiries) expireAheadLocked(r reader, offset int64) {
 	if !slices.Contains(e.counts[offset], r.id) {
 		e.noteUnfinishedLocked(r.subscription, offset)
-		r.ledger.Ended(offset, r.source, group.Expired)
+		r.ledger.Ended(&group.Row{Offset: offset, Source: r.source}, group.Expired)
 		r.saveLocked()
 	}
 }

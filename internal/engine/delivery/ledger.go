@@ -12,7 +12,7 @@ import (
 
 // A message ends for a group in one of two ways, and the ledger counts and records both:
 //
-//   - By itself, through ledger.Ended. Any reason but an ack leaves a note.
+//   - By itself, through ledger.Ended. That leaves a note, unless it was acked at its first attempt.
 //   - Among others, when jumpLocked moves a cursor past them unread. That leaves one stretch for them all.
 //
 // What members read is a stretch too, which stays open while the cursor advances. A message in it that has
@@ -28,7 +28,7 @@ type ledger struct {
 	unsaved, saving entries
 	isSaving        bool // the commit under way stores it
 	watches         *watches
-	pruneAt         store.Cursors // the writer's: no stored stretch ends before this
+	pruneAt         store.Cursors // the writer's: no stretch can go before the sweeper has come this far
 }
 
 // entries is what a ledger has recorded, oldest first.
@@ -53,19 +53,22 @@ func (e entries) then(later entries) entries {
 }
 
 // Ended implements group.Ledger.
-func (l *ledger) Ended(offset int64, source int, why group.Reason) {
-	l.endedIn(l.Number, offset, source, why)
-}
+func (l *ledger) Ended(row *group.Row, why group.Reason) { l.endedIn(l.Number, row, why) }
 
-func (l *ledger) endedIn(round, offset int64, source int, why group.Reason) {
+func (l *ledger) endedIn(round int64, row *group.Row, why group.Reason) {
 	l.Counts[why]++
 	if l.countsOnly {
 		return
 	}
-	l.watches.wakeLocked(offset)
-	if why != group.Acked {
-		l.unsaved.notes = append(l.unsaved.notes, note{offset, source, store.Note{LedgerID: l.ID, Round: round, Reason: why}})
+	l.watches.wakeLocked(row.Offset)
+	if why == group.Acked && row.Attempts <= 1 {
+		return
 	}
+	n := store.Note{LedgerID: l.ID, Round: round, Reason: why, Attempts: row.Attempts}
+	if why != group.Dead && why != group.Abandoned { // The dead letter has it.
+		n.Cause = row.Cause
+	}
+	l.unsaved.notes = append(l.unsaved.notes, note{row.Offset, row.Source, n})
 }
 
 func (l *ledger) add(source int, s store.Stretch) {
@@ -167,7 +170,7 @@ func (s *subscription) shedNotesLocked() {
 	}
 }
 
-// saveStretches stores new stretches, and deletes some of those whose records have been swept.
+// saveStretches stores new stretches, and deletes some of those whose messages are gone.
 func (s *subscription) saveStretches(b *commit.Batch, added []stretch) {
 	pruneAt := &s.ledger.pruneAt
 	for _, a := range added {
@@ -176,18 +179,34 @@ func (s *subscription) saveStretches(b *commit.Batch, added []stretch) {
 	}
 	for source, t := range s.sources {
 		if t != nil && pruneAt[source] <= t.State().Swept {
-			_, pruneAt[source] = s.stretches(source).Prune(b.Batch, t.State().Swept, commit.JobRows)
+			upTo := firstKnown(b, s.groups.log.RuleOf(t))
+			_, pruneAt[source] = s.stretches(source).Prune(b.Batch, upTo, commit.JobRows)
+			if pruneAt[source] > upTo {
+				pruneAt[source] = max(pruneAt[source], t.State().Swept+1)
+			}
 		}
 	}
 }
 
+// firstKnown returns the offset before which a topic has neither records nor remains. A store that
+// is short of room gives up remains early, and so their stretches too.
+func firstKnown(b *commit.Batch, t topics.Rule) int64 {
+	first := min(t.Swept, max(t.FirstRemembered(b.Head.Time), store.FirstRemains(b.Snapshot)))
+	for _, h := range t.Holders() {
+		first = min(first, b.Next(store.RowsOf(h.ID), t.Born))
+	}
+	return first
+}
+
 // saveNotes writes each message's row once, however many groups have ended it.
-func saveNotes(b *commit.Batch, notes []note) {
+func (g *Groups) saveNotes(b *commit.Batch, notes []note) {
 	slices.SortStableFunc(notes, func(a, b note) int { return cmp.Compare(a.offset, b.offset) })
 	for len(notes) > 0 {
 		row := store.NotesAt(b.Snapshot, notes[0].offset)
 		for ; len(notes) > 0 && notes[0].offset == row.Offset; notes = notes[1:] {
-			row.Add(notes[0].Note)
+			n := notes[0].Note
+			n.Cause = g.errorText(n.Cause)
+			row.Add(n)
 		}
 		row.Put(b.Batch)
 	}

@@ -94,12 +94,12 @@ func (s *subscription) handOverLocked(snapshot *store.Snapshot, row group.Row) {
 	switch t := s.topic(); {
 	case row.Reason == group.Aborted: // It has ended already.
 	case row.Offset < s.handover.From[row.Source]:
-		last.ledger.endedIn(s.heir.ledger.Number, row.Offset, row.Source, group.Skipped)
+		last.ledger.endedIn(s.heir.ledger.Number, &row, group.Skipped)
 	case row.Offset < s.handover.To[row.Source]:
 		store.Check(s.heir.state.Admit(row.Offset, row.Source, row.Keys(), 0))
 		s.heir.saveLocked()
 	case t != nil && !record.IsDeadTopic(t.Name()) && t.State().IsRemoved(snapshot, row.Offset): // It expired or was replaced in flight.
-		last.ledger.endedIn(s.heir.ledger.Number, row.Offset, row.Source, cmp.Or(topics.EndForAll(snapshot, row.Offset), group.Expired))
+		last.ledger.endedIn(s.heir.ledger.Number, &row, cmp.Or(topics.EndForAll(snapshot, row.Offset), group.Expired))
 	}
 }
 

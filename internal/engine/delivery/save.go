@@ -64,7 +64,7 @@ func (g *Groups) Save(b *commit.Batch) (moved topics.Set) {
 	if g.change != nil {
 		notes = append(notes, g.change.notes...)
 	}
-	saveNotes(b, notes)
+	g.saveNotes(b, notes)
 	g.stageDrops(tx)
 	g.saveWithdrawals(b)
 	return moved

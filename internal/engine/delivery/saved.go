@@ -24,23 +24,26 @@ func (l *Lease) Saving(value []byte) (Saving, error) {
 		return Saving{}, err
 	} else if l.sub.isBroadcast() {
 		return Saving{}, errs.New(errs.Invalid, "a Broadcast consumer has no group to save a value for")
-	} else if !l.lease.Current() {
-		return Saving{}, errStale
 	}
-	return Saving{*l, value}, nil
+	return Saving{*l, value}, l.maySaveLocked()
+}
+
+func (l *Lease) maySaveLocked() error {
+	if !l.lease.Current() {
+		return errStale
+	} else if l.lease.Aborted() {
+		return errs.Aborted
+	}
+	return nil
 }
 
 // Savings is those of one operation, in order. The zero value is none.
 type Savings []Saving
 
-// Check fails if a lease has ended. It is for the writer, which stores the values of one message in the order of its leases.
+// Check fails if a lease has ended, or its message has been aborted. It is for the writer, which stores the values of one message in the order of its leases.
 func (ss Savings) Check() (err error) {
 	for i := 0; i < len(ss) && err == nil; i++ {
-		ss[i].lease.member.groups.locked(func() {
-			if !ss[i].lease.lease.Current() {
-				err = errStale
-			}
-		})
+		ss[i].lease.member.groups.locked(func() { err = ss[i].lease.maySaveLocked() })
 	}
 	return err
 }

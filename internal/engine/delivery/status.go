@@ -128,8 +128,7 @@ func (q *query) find(topic, name string) (found *topics.Found, forAll group.Reas
 		return nil, 0, err
 	}
 	err = views.Use(func(s *store.Snapshot) {
-		m, ok := views.Find(topic, name, q.groups.clock.Now().Millis())
-		if ok && (topic == q.topic || m.Record == nil || m.Record.Property(record.PropOrigin) == q.topic) {
+		if m, ok := views.Find(topic, q.topic, name, q.groups.clock.Now().Millis()); ok {
 			m.Record = bytes.Clone(m.Record)
 			found, forAll = &m, topics.EndForAll(s, m.Offset)
 		}
@@ -189,7 +188,7 @@ func (q *query) afterDeath(first Status) (Status, error) {
 	case err != nil:
 		return Status{}, err
 	case retry != nil && !retry.Waits && (letter == nil || letter.Offset < retry.Offset):
-		q.copies[store.FromRetries] = retry
+		q.copies[store.FromRetries], q.name = retry, retry.ID
 		status, _, err := q.look(store.FromRetries)
 		if q.byQueues {
 			q.copies[store.FromRetries] = nil
@@ -201,7 +200,7 @@ func (q *query) afterDeath(first Status) (Status, error) {
 	case letter == nil, !letter.Kept && letterEnd != group.Discarded:
 		return first, nil
 	}
-	status := Status{Pending: Pending{Record: first.Record, Topic: q.topic}, Ended: true, Reason: cmp.Or(letterEnd, group.Dead), ID: letter.ID}
+	status := Status{Pending: Pending{Record: first.Record, Topic: q.topic, Attempts: first.Attempts}, Ended: true, Reason: cmp.Or(letterEnd, group.Dead), ID: letter.ID}
 	if r := letter.Record; r != nil {
 		status.Attempts, status.LastError = int(r.ReconsumeTimes()), r.Property(record.PropLastError)
 		if status.Record == nil {
@@ -296,10 +295,8 @@ func (s *Status) withoutGroup(v *topics.View, m *topics.Found) {
 
 func (s *Status) inGroup(in *inquiry, v *topics.View, source int, skew time.Duration) {
 	saved := store.Saved{Offset: in.offset, LedgerID: in.ledgerID}.Get(v.Snapshot)
-	m := subjectAt(v, in.offset, s.Record)
-	m.wasDelivered = saved.Bytes != nil
-	end := in.answer(v, source, m)
-	s.Reason, s.Ended = end.why, end.ended
+	end := in.answer(v, source, subjectAt(v, in.offset, s.Record))
+	s.Reason, s.Ended, s.Attempts, s.LastError = end.Reason, end.ended, end.Attempts, end.Cause
 	if in.row.Status != group.Done {
 		pending := pendingRow{in.row, s.Topic}.pending(0, skew)
 		pending.Record = s.Record
@@ -309,7 +306,7 @@ func (s *Status) inGroup(in *inquiry, v *topics.View, source int, skew time.Dura
 		s.Reason, s.Ended = cmp.Or(in.row.Reason, group.Dead), true
 	}
 	// A Seek has a message delivered anew, without what earlier attempts have saved.
-	if saved.SubscriptionID == in.subscriptionID || s.Ended && saved.Round >= end.round {
+	if saved.SubscriptionID == in.subscriptionID || s.Ended && saved.Round >= end.Round {
 		s.Saved = saved.Bytes
 	}
 }

@@ -211,7 +211,7 @@ func (st standing) endLocked(w *withdrawal) {
 	case status != group.Done: // A lease that has been taken meanwhile waits for this commit, so nobody is running it.
 		_, err = st.state.End(w.Offset, st.why)
 	case st.status == group.Done:
-		st.ledger.Ended(w.Offset, st.source, st.why)
+		st.ledger.Ended(&group.Row{Offset: w.Offset, Source: st.source}, st.why)
 		if !w.Waited {
 			st.ahead.leaveOut(w.Offset, st.filtered)
 		}

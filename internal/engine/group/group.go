@@ -201,7 +201,7 @@ func (s *State) finish(m *slot, why Reason) error {
 	}
 	s.move(m, Done)
 	if !m.isAborted() {
-		s.ledger.Ended(m.Offset, m.Source, why)
+		s.ledger.Ended(&m.Row, why)
 	}
 	if !m.stored {
 		s.untouch(m)

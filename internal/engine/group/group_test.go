@@ -22,7 +22,7 @@ type bench struct {
 	ends   []Reason
 }
 
-func (b *bench) Ended(_ int64, _ int, why Reason) { b.ends = append(b.ends, why) }
+func (b *bench) Ended(_ *Row, why Reason) { b.ends = append(b.ends, why) }
 
 type memoryStore struct {
 	rows  map[int64]Row

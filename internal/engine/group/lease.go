@@ -235,13 +235,15 @@ func (l *Lease) Ack() error {
 	return l.End(Acked)
 }
 
-// End ends the message, as when it turns out not to be for delivery.
+// End ends the message. For any reason but an ack it has turned out not to be for delivery, so the attempt does not count.
 func (l *Lease) End(why Reason) error {
 	held, err := l.answer()
-	if held {
-		return l.state.finish(l.slot, why)
+	if !held {
+		return err
+	} else if why != Acked {
+		l.slot.Attempts--
 	}
-	return err
+	return l.state.finish(l.slot, why)
 }
 
 // Fail ends the attempt as the Failure's Kind says.

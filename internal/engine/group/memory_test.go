@@ -11,7 +11,7 @@ import (
 
 type uncounted struct{}
 
-func (uncounted) Ended(int64, int, group.Reason) {}
+func (uncounted) Ended(*group.Row, group.Reason) {}
 
 func TestAReadmittedMessageKeepsItsAttemptsItsWaitAndItsKey(t *testing.T) {
 	s, policy, key := group.New(nil, uncounted{}, new(group.Gate)), &group.Member{MaxAttempts: -1}, group.Keys{group.OrderLine: 7}

@@ -27,7 +27,7 @@ var reasonNames = [Reasons]string{
 
 func (r Reason) String() string { return reasonNames[r] }
 
-// Ledger is told of each message that a State ends, during the call that ends it.
+// Ledger is told of each message that a State ends, during the call that ends it. It must not keep the row.
 type Ledger interface {
-	Ended(offset int64, source int, why Reason)
+	Ended(row *Row, why Reason)
 }

@@ -79,7 +79,7 @@ func (s *State) Abort(offset int64) (bool, error) {
 	}
 	m.Reason = Aborted
 	s.touch(m)
-	s.ledger.Ended(m.Offset, m.Source, Aborted)
+	s.ledger.Ended(&m.Row, Aborted)
 	if watcher := m.takeWatcher(); watcher != nil {
 		watcher.LeaseEnded(End{Status: Done, Withdrawn: true, Aborted: true})
 	}

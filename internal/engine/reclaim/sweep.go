@@ -5,6 +5,7 @@ import (
 	"math"
 
 	"github.com/mq/mq/internal/engine/commit"
+	"github.com/mq/mq/internal/engine/delivery"
 	"github.com/mq/mq/internal/engine/store"
 	"github.com/mq/mq/internal/engine/topics"
 	"github.com/mq/mq/internal/record"
@@ -61,6 +62,7 @@ func (s *Sweeper) Sweep(b *commit.Batch) {
 	tx := s.log.In(b)
 	if wanted >= minSweep {
 		step := &sweep{Batch: b, tx: tx, log: s.log, round: &s.round, wanted: wanted, effort: 2 * wanted, removed: map[*topics.Topic][]int64{}}
+		step.filters = delivery.NewPastFilters(b.Snapshot)
 		if s.hurried {
 			step.effort = math.MaxInt64
 		}
@@ -91,6 +93,7 @@ type sweep struct {
 	tx      *topics.Tx
 	log     *topics.Log
 	round   *round
+	filters *delivery.PastFilters
 	wanted  int64 // It ends when it has freed so many more bytes,
 	effort  int64 // or has read so many.
 	worked  bool
@@ -285,7 +288,7 @@ func (s *sweep) bury(dead []record.Record) bool {
 	var remains store.RemainsList
 	for _, r := range dead {
 		before := s.Mark()
-		s.tx.Bury(r, &remains)
+		s.tx.Bury(r, &remains, s.filters)
 		if s.Mark() != before {
 			s.rewrote = true
 			if !s.HasRoom() {

@@ -3,6 +3,7 @@ package reclaim
 import (
 	"slices"
 
+	"github.com/mq/mq/internal/engine/delivery"
 	"github.com/mq/mq/internal/engine/store"
 	"github.com/mq/mq/internal/engine/topics"
 	"github.com/mq/mq/internal/record"
@@ -70,20 +71,21 @@ type Filter struct {
 
 // In returns the filter for the chunks of one moment.
 func (f *Filter) In(all *topics.Views) store.ChunkFilter {
+	filters := delivery.NewPastFilters(all.Snapshot)
 	return func(chunk *store.Chunk) ([]record.Record, bool) {
 		if chunk.Key >= all.Head().Indexed { // Open replays that part of the log, so it can have no gaps.
 			return nil, false
 		}
 		v := judge(all.Snapshot, chunk, all.RuleFor)
 		// Only the sweeper deletes the rows that go with a record, and it finds them by the record.
-		now, topicOf := all.Head().Time, func(r record.Record) *topics.State { return all.RuleFor(string(r.Topic())).State }
-		hasRows := func(r record.Record) bool { return topics.MayHaveRows(all.Snapshot, topicOf(r), r, now) }
+		now, ruleOf := all.Head().Time, func(r record.Record) topics.Rule { return all.RuleFor(string(r.Topic())) }
+		hasRows := func(r record.Record) bool { return topics.MayHaveRows(all.Snapshot, ruleOf(r).State, r, now) }
 		if !v.isWorthRewriting(deadShare) || slices.ContainsFunc(v.dead, hasRows) {
 			return nil, false
 		}
 		f.DeadKeys = append(f.DeadKeys, v.deadKeys(chunk.Key))
 		for _, r := range v.dead {
-			topicOf(r).AddRemains(&f.Remains, r, now)
+			ruleOf(r).AddRemains(&f.Remains, r, filters, now)
 		}
 		return v.survivors, true
 	}

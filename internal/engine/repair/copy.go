@@ -11,7 +11,6 @@ import (
 
 	"github.com/mq/mq/internal/engine/commit"
 	"github.com/mq/mq/internal/engine/reclaim"
-	"github.com/mq/mq/internal/engine/space"
 	"github.com/mq/mq/internal/engine/store"
 	"github.com/mq/mq/internal/engine/topics"
 	"github.com/mq/mq/internal/errs"
@@ -106,15 +105,17 @@ func (c *copier) leaveGarbageBehind() error {
 	garbage := new(reclaim.Filter)
 	c.garbage = garbage
 	defer func() { c.garbage = nil }()
-	if err := c.run(c.replace, nothingMore); err != nil {
+	return c.run(func() error {
+		if err := c.replace(); err != nil {
+			return err
+		}
+		// Nothing may come in between, or a Status would find neither a record nor its remains.
+		_, err := c.Queue.CommitNow(commit.Routine, func(b *commit.Batch) {
+			c.Log.In(b).NoteDeadKeys(garbage.DeadKeys)
+			garbage.Remains.Put(b.Batch, b.Head.Time)
+		})
 		return err
-	}
-	return c.Queue.Do(c.ctx, func(b *commit.Batch) error {
-		b.UpTo(space.Freeing)
-		c.Log.In(b).NoteDeadKeys(garbage.DeadKeys)
-		garbage.Remains.Put(b.Batch, b.Head.Time)
-		return nil
-	})
+	}, nothingMore)
 }
 
 // run copies the live store. It calls atOnce on the writer while the copy equals

@@ -20,6 +20,21 @@ type Ledger struct {
 	Counts [group.Reasons]int64
 }
 
+// LedgerOf returns the subscription that now has the ledger of another: that itself, or its last heir. There is none if it has been deleted.
+func LedgerOf(s *Snapshot, subscriptionID int64) (Subscription, bool) {
+	for {
+		payload := s.get(tableState, stateKey(kindSubscription, subscriptionID))
+		if payload == nil {
+			return Subscription{}, false
+		}
+		row := parseSubscription(subscriptionID, payload)
+		if !row.Retired {
+			return row, true
+		}
+		subscriptionID = row.Heir
+	}
+}
+
 // Round is one pass of a group over its topic. The next begins when a cursor goes back or the filter changes.
 type Round struct {
 	Number int64
@@ -61,7 +76,7 @@ func (l Stretches) put(b *Batch, s Stretch) {
 	b.put(tableState, l.key(s.To), ints(s.From, int64(s.Reason), s.Number, s.Since).selection(s.Selection))
 }
 
-// At returns the one that covers an offset, if there is one.
+// At returns the one that covers an offset. If there is none, it returns the next, or else the zero value.
 func (l Stretches) At(s *Snapshot, offset int64) (Stretch, bool) {
 	for stretch := range l.after(s, offset) {
 		return stretch, stretch.From <= offset
@@ -111,6 +126,8 @@ func (l Stretches) Prune(b *Batch, upTo int64, limit int) (deleted int, next int
 type Note struct {
 	LedgerID, Round int64
 	Reason          group.Reason
+	Attempts        int
+	Cause           string // of the last failure
 }
 
 // Everyone, as the LedgerID of a Note, says that the message has ended for all groups at once.
@@ -126,7 +143,7 @@ type Notes struct {
 func NotesAt(s *Snapshot, offset int64) Notes {
 	n := Notes{Offset: offset}
 	for f := fields(s.get(tableState, noted.key(offset))); len(f) > 0; {
-		n.notes = append(n.notes, Note{f.int(), f.int(), f.readReason()})
+		n.notes = append(n.notes, Note{f.int(), f.int(), f.readReason(), int(f.int()), f.readText()})
 	}
 	return n
 }
@@ -170,7 +187,10 @@ func (n *Notes) Put(b *Batch) {
 	}
 	f := ints()
 	for _, note := range n.notes {
-		f = f.ints(note.LedgerID, note.Round, int64(note.Reason))
+		if len(f)+len(note.Cause) > valuePieceSize { // Many groups' texts would make a row of many pages.
+			note.Cause = ""
+		}
+		f = f.ints(note.LedgerID, note.Round, int64(note.Reason), int64(note.Attempts)).text(note.Cause)
 	}
 	b.put(tableState, noted.key(n.Offset), f)
 }

@@ -2,7 +2,9 @@ package store
 
 import (
 	"iter"
+	"slices"
 
+	"github.com/mq/mq/internal/engine/group"
 	"github.com/mq/mq/internal/record"
 )
 
@@ -17,6 +19,7 @@ type Remains struct {
 	ExpiredAt int64    // the wall time of its expiry if that had passed, or else 0
 	Outside   bool     // it is a delay or a half that ended without entering its topic
 	Names     []Digest // those that may lead to it
+	Selected  []int64  // the ledgers that read it through a filter, which it passed
 }
 
 // IDAt returns the id of the run's record at an offset.
@@ -37,17 +40,17 @@ func spanOf(offset int64) int64 { return offset - offset%remainsSpan }
 // RemainsList gathers Remains in log order. The zero value is empty.
 type RemainsList []Remains
 
-// Add takes the Remains of one record, but for their ID, which it copies unless the record joins the last run.
+// Add takes the Remains of one record, but for their ID. It copies that and Selected, unless the record joins the last run.
 func (l *RemainsList) Add(r Remains, id []byte) {
 	if n := len(*l); n > 0 && r.isPlain() {
 		last := &(*l)[n-1]
 		isNext := last.To == r.From && last.TopicID == r.TopicID && spanOf(last.From) == spanOf(r.From)
-		if isNext && last.isPlain() && continuesID(*last, id, r.From) {
+		if isNext && last.isPlain() && continuesID(*last, id, r.From) && slices.Equal(last.Selected, r.Selected) {
 			last.To = r.To
 			return
 		}
 	}
-	r.ID = string(id)
+	r.ID, r.Selected = string(id), slices.Clone(r.Selected)
 	*l = append(*l, r)
 }
 
@@ -78,7 +81,7 @@ func (f fields) remains(r, last Remains) fields {
 	if continuesID(last, []byte(id), r.From) {
 		id = ""
 	}
-	f = f.ints(r.From-last.To, r.To-r.From, r.TopicID, r.ExpiredAt, int64(len(r.Names))<<1|bit(r.Outside)).text(id)
+	f = f.ints(r.From-last.To, r.To-r.From, r.TopicID, r.ExpiredAt, int64(len(r.Names))<<1|bit(r.Outside)).text(id).list(r.Selected)
 	for _, name := range r.Names {
 		f = f.ints(name[:]...)
 	}
@@ -91,7 +94,7 @@ func parseRemains(first int64, f fields) iter.Seq[Remains] {
 			r := Remains{From: last.To + f.int()}
 			r.To, r.TopicID, r.ExpiredAt = r.From+f.int(), f.int(), f.int()
 			names := f.int()
-			r.ID, r.Outside = f.readText(), names&1 != 0
+			r.ID, r.Selected, r.Outside = f.readText(), f.readList(), names&1 != 0
 			if r.ID == "" {
 				r.ID = last.IDAt(r.From)
 			}
@@ -122,17 +125,23 @@ func RemainsAt(s *Snapshot, offset int64) (Remains, bool) {
 	return Remains{}, false
 }
 
-// MayHaveRecord is false only if there is no record at an offset. It reads no chunk, and goes by whether the
-// next one ends soon after. One that joins the survivors of several may end much later, but is listed when a record in it dies.
+// FirstRemains returns the lowest offset that has any, or math.MaxInt64.
+func FirstRemains(s *Snapshot) int64 { return s.Next(Set{kindRemains, group.None}, 0) }
+
+// MayHaveRecord is false only if there is no record at an offset. It reads no more of the next chunk than
+// where that starts, and that only if it ends far away, as one does that joins the survivors of several.
 func MayHaveRecord(s *Snapshot, offset int64) bool {
 	if offset >= s.logEnd {
 		return true
 	}
-	key, _ := s.bucket(tableLog).Cursor().Seek(numberKey(offset))
+	log := s.bucket(tableLog)
+	key, value := log.Cursor().Seek(numberKey(offset))
 	if len(key) < 8 {
 		return false
-	} else if end := int64(be.Uint64(key)); end-offset > maxChunk && !s.Contains(ChunksToRecheck, end) && !s.Contains(ChunksWithGarbage, end) {
-		return false
+	} else if int64(be.Uint64(key))-offset > maxChunk {
+		if first := record.Record(pieceOf(log, key, value)); len(first) >= record.Overhead && first.LogOffset() > offset {
+			return false
+		}
 	}
 	replaced := s.overlay.find(tableLog, key[:8])
 	return replaced == nil || replaced.value != nil

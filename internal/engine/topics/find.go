@@ -24,12 +24,17 @@ type Found struct {
 
 // Find returns the message of a topic with an id, an offset id or a unique key, or the newest of
 // several, if it is kept or still remembered at a steady time. It may miss one that a commit is moving at this moment.
-func (v *Views) Find(topic, name string, now int64) (Found, bool) {
+// Unless origin is the topic itself, it wants a dead letter or a retry that has come from there.
+func (v *Views) Find(topic, origin, name string, now int64) (Found, bool) {
 	view := v.ByName[topic]
 	if view == nil {
 		return Found{}, false
 	}
-	return finder{v, view.Rule, v.head.End, now}.find(name)
+	f := finder{v, view.Rule, v.head.End, now}
+	if origin != topic {
+		return f.findCopy(origin, name)
+	}
+	return f.find(name)
 }
 
 // Find is Views.Find for the writer. It sees what the commit has done so far.
@@ -39,8 +44,7 @@ func (tx *Tx) finder(t *Topic) finder {
 	tx.EndChunk()
 	views := &Views{Snapshot: tx.Snapshot, head: tx.head}
 	views.head.Head = tx.Head
-	return finder{views, Rule{tx.State(t), tx.log.holders[t.name]}, tx.Head.End, tx.Head.Time}
-
+	return finder{views, tx.rule(t), tx.Head.End, tx.Head.Time}
 }
 
 // finder searches one topic, in a log that ends at end.
@@ -64,6 +68,21 @@ func (f finder) find(name string) (Found, bool) {
 	}
 	for _, offset := range slices.Backward(f.candidates(name)) {
 		if found, ok := f.at(offset); ok && found.hasID(name) {
+			return found, true
+		}
+	}
+	return Found{}, false
+}
+
+// findCopy is find for a topic whose messages come from others. No name leads to those from their unique keys.
+func (f finder) findCopy(origin, name string) (Found, bool) {
+	isFromOrigin := func(m Found) bool { return m.Record == nil || m.Record.Property(record.PropOrigin) == origin }
+	if found, ok := f.find(name); ok && isFromOrigin(found) {
+		return found, true
+	}
+	for _, offset := range slices.Backward(f.candidates(name)) {
+		found, ok := f.at(offset)
+		if ok && found.Record != nil && isFromOrigin(found) && (found.hasID(name) || found.Record.Property(record.PropUniqueKey) == name) {
 			return found, true
 		}
 	}

@@ -77,7 +77,7 @@ func (x storedIndex) closeUp(blocks []store.Block) {
 
 // findGaps returns all the gaps that some adjacent blocks are to have before their entries, and the offsets of the entries that are to go.
 func (x storedIndex) findGaps(blocks []store.Block) (gaps []store.Gap, gone []int64) {
-	rule := Rule{x.State(x.topic), x.log.holders[x.topic.name]}
+	rule := x.rule(x.topic)
 	shortest := int64(4 + len(rule.QueueEnds)/8) // A gap costs a row and the start of a block, which has a number for each queue.
 	for g := range x.Gaps(x.topic.id, blocks[0].From) {
 		if g.Before == blocks[0].Entries[0].Offset {

@@ -249,7 +249,7 @@ func (tx *Tx) advanceMerge(runs []store.KeyRun, merged *store.KeyRun, budget int
 		if rule.State == nil || uint32(rule.ID) != end.Topic {
 			rule = Rule{}
 			if t := tx.ByID(int64(end.Topic)); t != nil {
-				rule = tx.log.RuleOf(t)
+				rule = tx.rule(t)
 			}
 		}
 		if tx.needsKeys(rule, end.Offset) {

@@ -100,7 +100,7 @@ func (tx *Tx) PassUniqueKey(w store.Wait, d *Draft) {
 	}
 }
 
-// MayHaveRows reports whether Bury may have more to do for a record than State.AddRemains does.
+// MayHaveRows reports whether Bury may have more to do for a record than Rule.AddRemains does.
 func MayHaveRows(s *store.Snapshot, topic *State, r record.Record, now int64) bool {
 	indexed, offset := record.IndexedIn(r.Properties()), r.LogOffset()
 	if len(indexed.UniqueKey) > 0 || len(indexed.ExpireAt) > 0 || s.Has(store.FiredCopies, offset) || store.HasAnnotations(s, offset) {

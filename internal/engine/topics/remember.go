@@ -21,10 +21,17 @@ const (
 
 // Remembers reports whether a message that has left the topic may have done so lately, as of a steady time.
 func (s *State) Remembers(offset, now int64) bool {
-	if s == nil || s.Deleted || offset < s.Born {
-		return false
+	return s != nil && !s.Deleted && offset >= s.Born && offset >= s.FirstRemembered(now)
+}
+
+// FirstRemembered returns the offset from which Remembers is true, or NoOffset.
+func (s *State) FirstRemembered(now int64) int64 {
+	for _, d := range s.departures {
+		if now < d.Until {
+			return d.Offset
+		}
 	}
-	return slices.ContainsFunc(s.departures, func(d store.Departure) bool { return d.Offset <= offset && now < d.Until })
+	return NoOffset
 }
 
 // noteDeparture has a topic remember its messages from an offset on. Both the offsets and the times of its departures rise.
@@ -90,17 +97,23 @@ func TopicOf(r record.Record) []byte {
 	return record.Property(r.Properties(), record.PropRealTopic)
 }
 
+// Selector tells what store.Remains keep of the groups' filters.
+type Selector interface {
+	// Selected is valid until the next call.
+	Selected(Rule, record.Record) []int64
+}
+
 // AddRemains adds to a list those of a dead record that has no rows, if its topic remembers it. It suits a caller that asks in log order.
-func (s *State) AddRemains(list *store.RemainsList, r record.Record, now int64) {
-	if s.Remembers(r.LogOffset(), now) && !record.IsWaitingTopic(string(r.Topic())) {
+func (rule Rule) AddRemains(list *store.RemainsList, r record.Record, filters Selector, now int64) {
+	if rule.Remembers(r.LogOffset(), now) && !record.IsWaitingTopic(string(r.Topic())) {
 		if id := idOf(r, record.Property(r.Properties(), record.PropID)); record.EndsIn(id, r.LogOffset()) {
-			list.Add(s.remainsOf(r), id)
+			list.Add(rule.remainsOf(r, filters), id)
 		}
 	}
 }
 
-func (s *State) remainsOf(r record.Record) store.Remains {
-	return store.Remains{From: r.LogOffset(), To: r.LogOffset() + int64(len(r)), TopicID: s.ID}
+func (rule Rule) remainsOf(r record.Record, filters Selector) store.Remains {
+	return store.Remains{From: r.LogOffset(), To: r.LogOffset() + int64(len(r)), TopicID: rule.ID, Selected: filters.Selected(rule, r)}
 }
 
 func idOf(r record.Record, property []byte) []byte {
@@ -112,7 +125,7 @@ func idOf(r record.Record, property []byte) []byte {
 
 // Bury is what the sweeper does for each record that it deletes, in log order. It is ForgetRecord unless the
 // message is remembered. Then only its timers go, and the list gets its remains, for the sweeper to store.
-func (tx *Tx) Bury(r record.Record, list *store.RemainsList) {
+func (tx *Tx) Bury(r record.Record, list *store.RemainsList, filters Selector) {
 	t, offset := tx.log.byName[string(TopicOf(r))], r.LogOffset()
 	if t == nil || !tx.State(t).Remembers(offset, tx.Head.Time) {
 		tx.ForgetRecord(r)
@@ -120,7 +133,7 @@ func (tx *Tx) Bury(r record.Record, list *store.RemainsList) {
 	}
 	indexed := record.IndexedIn(r.Properties())
 	tx.forgetTimers(offset, indexed)
-	remains, id, isAnnotated := t.State().remainsOf(r), idOf(r, indexed.ID), store.HasAnnotations(tx.Snapshot, offset)
+	remains, id, isAnnotated := tx.log.RuleOf(t).remainsOf(r, filters), idOf(r, indexed.ID), store.HasAnnotations(tx.Snapshot, offset)
 	remains.Outside = record.IsWaitingTopic(string(r.Topic()))
 	if remains.Outside && !isAnnotated { // It has gone on as a new record.
 		return

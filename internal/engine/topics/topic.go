@@ -176,6 +176,9 @@ type Rule struct {
 	holders []Holder
 }
 
+// Holders returns the subscriptions that read the topic, or have rows left of it. The caller must not change them.
+func (r Rule) Holders() []Holder { return r.holders }
+
 // HasRow reports whether some group has a stored row for a record.
 func (r Rule) HasRow(s *store.Snapshot, offset int64) bool {
 	return slices.ContainsFunc(r.holders, func(h Holder) bool { return s.Has(store.RowsOf(h.ID), offset) })

@@ -86,6 +86,8 @@ func (tx *Tx) State(t *Topic) *State {
 	return t.State()
 }
 
+func (tx *Tx) rule(t *Topic) Rule { return Rule{tx.State(t), tx.log.holders[t.name]} }
+
 // View reads a topic as the commit has it so far, but without the records that it adds.
 func (tx *Tx) View(t *Topic) *View {
 	v := tx.log.ViewOf(t, tx.Snapshot)

@@ -41,8 +41,8 @@ func (tx *Tx) Withdraw(t *Topic, offset int64, why group.Reason) bool {
 }
 
 // AbortRetries aborts each copy of a topic's message that a retry topic has, or that waits to enter it, and reports whether there was one.
-func (tx *Tx) AbortRetries(retries *Topic, origin, id string) (aborted bool) {
-	newest, ok := tx.Find(retries, id)
+func (tx *Tx) AbortRetries(retries *Topic, origin, name string) (aborted bool) {
+	newest, ok := tx.finder(retries).findCopy(origin, name)
 	if !ok {
 		return false
 	}
