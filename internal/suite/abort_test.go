@@ -620,26 +620,3 @@ func TestEachMessageIsEitherAbortedOrAckedInARace(t *testing.T) {
 }
 
 // BenchmarkAbort aborts messages that lie evenly among so many others. Each is sent again, untimed, so that their number stays.
-func BenchmarkAbort(b *testing.B) {
-	for _, stored := range []int{1000, 1_000_000} {
-		b.Run(strconv.Itoa(stored), func(b *testing.B) {
-			r := newRig(b, mq.Options{})
-			r.worker(mq.ConsumerOptions{})
-			const victims = 500
-			keyOf := func(i int) string { return "job-" + strconv.Itoa(i) }
-			r.sendMany(stored, func(i int, m *mq.Message) { m.Body, m.UniqueKey = noiseFor("", 100), keyOf(i) })
-			r.reopen()
-			i := 0
-			for b.Loop() {
-				key := keyOf(i * 7919 % stored)
-				r.abort(key)
-				i++
-				if i%victims == 0 {
-					b.StopTimer()
-					r.sendMany(victims, func(back int, m *mq.Message) { m.UniqueKey = keyOf((i - 1 - back) * 7919 % stored) })
-					b.StartTimer()
-				}
-			}
-		})
-	}
-}

@@ -59,7 +59,8 @@ func TestStatusTellsAckedFromFilteredWithoutTheRecord(t *testing.T) {
 
 // TestStatusOfSweptMessagesUnderIrregularTraffic compares each end with what Status has said of it while its record was there.
 func TestStatusOfSweptMessagesUnderIrregularTraffic(t *testing.T) {
-	for seed := range uint64(scaled(3, 200)) {
+	for i := range uint64(scaled(3, 200)) {
+		seed := 151 + i // The first leaves a dead record in a chunk that the sweeper has passed.
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
 			inBubble(t, mq.Options{Retention: -1}, func(t *testing.T, r *rig) {
 				ctx, random, tags := t.Context(), rand.New(rand.NewPCG(23, seed)), []string{"a", "b", "c"}

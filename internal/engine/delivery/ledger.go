@@ -179,7 +179,7 @@ func (s *subscription) saveStretches(b *commit.Batch, added []stretch) {
 	}
 	for source, t := range s.sources {
 		if t != nil && pruneAt[source] <= t.State().Swept {
-			upTo := firstKnown(b, s.groups.log.RuleOf(t))
+			upTo := s.groups.firstKnown(b, t)
 			_, pruneAt[source] = s.stretches(source).Prune(b.Batch, upTo, commit.JobRows)
 			if pruneAt[source] > upTo {
 				pruneAt[source] = max(pruneAt[source], t.State().Swept+1)
@@ -188,10 +188,16 @@ func (s *subscription) saveStretches(b *commit.Batch, added []stretch) {
 	}
 }
 
-// firstKnown returns the offset before which a topic has neither records nor remains. A store that
-// is short of room gives up remains early, and so their stretches too.
-func firstKnown(b *commit.Batch, t topics.Rule) int64 {
-	first := min(t.Swept, max(t.FirstRemembered(b.Head.Time), store.FirstRemains(b.Snapshot)))
+// firstKnown returns the offset before which no message of a topic is kept or remembered.
+// A store that is short of room gives up remains early, and their stretches with them.
+func (g *Groups) firstKnown(b *commit.Batch, topic *topics.Topic) int64 {
+	const ample = 1 << 20
+	t := g.log.RuleOf(topic)
+	first := t.FirstRemembered(b.Head.Time)
+	if g.answerRoom.Text < ample {
+		first = max(first, store.FirstRemains(b.Snapshot))
+	}
+	first = min(first, t.Swept)
 	for _, h := range t.Holders() {
 		first = min(first, b.Next(store.RowsOf(h.ID), t.Born))
 	}
