@@ -180,7 +180,7 @@ func (r *room) mayDrop(need commit.Need) bool {
 func (r *room) isSureToFit(need commit.Need, stats *Stats, drop bool) bool {
 	const pageSlack, emptyStore = 16 << 10, 48 << 10
 	g, parts := r.gauge(), stats.Room
-	goes, stays, deliveries := parts.History, parts.Delayed+parts.Keys+parts.DedupKeys-stats.names+stats.bookkeeping, g.Deliveries
+	goes, stays, deliveries := parts.History, parts.Delayed+parts.Keys+parts.DedupKeys-stats.names+stats.catalog, g.Deliveries
 	if messages := parts.Unconsumed + parts.DeadLetters; drop {
 		goes, deliveries = goes+messages, r.owed.ofDelays
 	} else {
@@ -214,8 +214,8 @@ func (r *room) Relieve() {
 func (r *room) catchUp() {
 	const checkEvery, fewFree, enoughFree = 8 << 20, 6 << 20, 12 << 20
 	size := r.store.Size()
-	isShort := r.isBehind && r.store.Free() < fewFree
-	if !isShort && size >= r.checkedSize && size < r.checkedSize+checkEvery {
+	r.checkedSize = min(r.checkedSize, size)
+	if isShort := r.isBehind && r.store.Free() < fewFree; !isShort && size < r.checkedSize+checkEvery {
 		return
 	}
 	r.checkedSize, r.isBehind = size, false

@@ -48,8 +48,8 @@ type Stats struct {
 	Groups                                []delivery.GroupStats
 	Concerns                              []Concern
 
-	names       int64 // the rows that go with messages
-	bookkeeping int64 // the rows in Room.Other
+	names   int64 // the rows that go with messages
+	catalog int64 // the rows in Room.Other that outlast all messages
 }
 
 // TopicStats is the twin of mq.TopicStats.
@@ -94,7 +94,7 @@ func (e *Engine) countsOf(c *delivery.Census) Stats {
 		v.LastBlock = store.Block{}
 	}
 	rows := c.StateSizes()
-	stats.names, stats.bookkeeping = rows.Names+rows.History, rows.Other
+	stats.names, stats.catalog = rows.Names+rows.History, rows.Catalog
 	stats.Room.addRows(rows, c.Used)
 	if e.opts.MaxBytes == space.Unlimited {
 		stats.Room.Reserved = 0

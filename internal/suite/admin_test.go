@@ -130,7 +130,7 @@ func TestStatsMarshalToJSON(t *testing.T) {
 			"groups": [{
 				"group": "g", "topic": "t", "consumers": 1, "ready": 3, "inFlight": 2, "retrying": 1,
 				"dead": 1, "dropped": 0, "oldestAge": 2000000000,
-				"failed": 2, "ended": {"acked": 1, "dead": 1, "abandoned": 0, "discarded": 0, "expired": 0, "dropped": 0, "filtered": 0, "skipped": 0, "damaged": 0}
+				"failed": 2, "ended": {"acked": 1, "dead": 1, "abandoned": 0, "discarded": 0, "expired": 0, "dropped": 0, "filtered": 0, "skipped": 0, "damaged": 0, "replaced": 0, "aborted": 0}
 			}]
 		}`, marshal())
 	})

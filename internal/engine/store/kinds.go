@@ -52,17 +52,17 @@ type kind struct {
 
 // kinds is indexed by a key's first byte.
 var kinds = [256]kind{
-	kindTopic:        {salvage: adoption.topic},
-	kindCounts:       {},
+	kindTopic:        {use: forCatalog, salvage: adoption.topic},
+	kindCounts:       {use: forCatalog},
 	kindRemoved:      {},
 	kindGap:          {},
-	kindRemovedAhead: {},
-	kindArrivals:     {salvage: adoption.ifWhole},
-	kindTick:         {salvage: adoption.always},
-	kindLastTick:     {salvage: adoption.always},
+	kindRemovedAhead: {use: forCatalog},
+	kindArrivals:     {use: forCatalog, salvage: adoption.ifWhole},
+	kindTick:         {use: forCatalog, salvage: adoption.always},
+	kindLastTick:     {use: forCatalog, salvage: adoption.always},
 	kindDue:          {salvage: adoption.ifWhole, convert: convertExpiry},
 
-	kindSubscription: {salvage: adoption.subscription},
+	kindSubscription: {use: forCatalog, salvage: adoption.subscription},
 	kindRow:          {use: forUnfinished, salvage: adoption.ifWhole, awaits: rowAwaits},
 	kindTail:         {use: forUnfinished, salvage: adoption.ifWhole},
 	kindWithdrawal:   {salvage: adoption.ifWhole},
@@ -105,6 +105,7 @@ const (
 	forNames
 	forHistory
 	forValues
+	forCatalog
 	uses
 )
 
@@ -116,6 +117,7 @@ type StateSizes struct {
 	Names      int64 // These go with their messages.
 	History    int64 // So do these: how messages have ended, the values saved with them, and their Remains.
 	Values     int64
+	Catalog    int64 // These are the topics, groups and periodic messages.
 	Other      int64
 }
 
@@ -124,5 +126,5 @@ func (r rowSizes) byUse() StateSizes {
 	for letter, size := range r {
 		sizes[kinds[letter].use] += size
 	}
-	return StateSizes{sizes[forUnfinished], sizes[forWaits], sizes[forDedup], sizes[forNames], sizes[forHistory], sizes[forValues], sizes[forOther]}
+	return StateSizes{sizes[forUnfinished], sizes[forWaits], sizes[forDedup], sizes[forNames], sizes[forHistory], sizes[forValues], sizes[forCatalog], sizes[forOther]}
 }
