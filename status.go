@@ -121,6 +121,8 @@ func (d *Delivery) Save(ctx context.Context, value []byte) error {
 func (d *Delivery) SaveTx(tx *Tx, value []byte) error {
 	if err := d.checkSave(value); err != nil {
 		return err
+	} else if err := d.c.conn.needBroker("SaveTx"); err != nil {
+		return err
 	} else if err := tx.writableFor(d.c.conn.broker); err != nil {
 		return err
 	}

@@ -399,7 +399,7 @@ func TestDialRefusesAllThatTakesATx(t *testing.T) {
 	s.send(conn, s.message("x"))
 	p, d := must(conn.NewProducer(mq.ProducerOptions{})), s.receive(s.consumer(conn, mq.ConsumerOptions{}))
 	err := mqtest.New(t).Update(s.ctx, func(tx *mq.Tx) error {
-		for name, err := range map[string]error{"SendTx": p.SendTx(tx, s.message("x")), "AckTx": d.AckTx(tx)} {
+		for name, err := range map[string]error{"SendTx": p.SendTx(tx, s.message("x")), "SaveTx": d.SaveTx(tx, []byte("x")), "AckTx": d.AckTx(tx)} {
 			assert.ErrorIs(t, err, errors.ErrUnsupported)
 			assert.ErrorContains(t, err, name)
 		}
