@@ -85,6 +85,7 @@ func (b *Broker) Seek(ctx context.Context, group, topic string, to Position) err
 // Resume, even across a restart. No handler starts, but deliveries in flight can be answered.
 // An unknown group gives ErrNotFound. After an error other than ErrFailed, nothing has changed.
 func (b *Broker) Pause(ctx context.Context, group string) error {
+	defer remote.HostOf(b).Notices.Wait()
 	return b.engine.SetPaused(ctx, group, true)
 }
 

@@ -216,7 +216,10 @@ func Open(path string, opts Options) (*Broker, error) {
 	b := &Broker{conn: newConn(e, e.Join, opts, g), engine: e}
 	b.broker, b.transactor = b, e.Transactor()
 	b.openTicker = func(_ context.Context, name string) remote.Ticker { return e.Tickers().Open(name) }
-	b.remoteDoor = remote.NewDoor[Conn, connector](e, remote.Rules{Life: b.life, MaxMessageSize: opts.MaxMessageSize, CheckDraft: b.opts.validateDraft, Join: b.joinChecked})
+	checkDraft := func(d *engine.Draft) error { // A panic would look like a lost reply to all the sends of its request.
+		return g.Catch("Intercept", func() error { return b.opts.validateDraft(d) })
+	}
+	b.remoteDoor = remote.NewDoor[Conn, connector](e, remote.Rules{Life: b.life, MaxMessageSize: opts.MaxMessageSize, CheckDraft: checkDraft, Join: b.joinChecked})
 	b.serverPort, b.testPort = attach.NewPort(b.describe()), testhook.NewPort(controls{e.Controls(), b})
 	return b, nil
 }

@@ -60,8 +60,8 @@ const longestRetry = 5 * time.Minute
 // lapses so gets that attempt again, alone in its group, since another may have killed the worker.
 //
 // A consumer whose handlers are quick reads about 10 ms of work ahead. That spends no attempt,
-// and goes back to the group if it is not begun within 50 ms. So a handler may still begin that long
-// after Pause. Abort, Abandon and Seek return once the worker knows, or after 250 ms if it is silent.
+// and goes back to the group if it is not begun within 50 ms. Abort, Abandon, Seek and Pause
+// return once such a worker knows of them, or after 250 ms if it is silent.
 type Client struct {
 	conn  mq.Conn
 	store *client.Client

@@ -97,3 +97,85 @@ func TestABroadcastMissesAndRepeatsNothingAcrossARestart(t *testing.T) {
 		expect(c.after)
 	}
 }
+
+func TestNoHandlerBeginsAfterPause(t *testing.T) {
+	t.Parallel()
+	const total, every = 1000, 100
+	s := serve(t, mq.Options{})
+	s.fill(total)
+	client, _ := s.dial(mqhttp.DialOptions{})
+	c := s.join(client, mq.ConsumerOptions{})
+	for n := range total {
+		d := s.receive(c)
+		require.Equal(t, job(n).Body, d.Body)
+		if n%every == every-2 {
+			require.NoError(t, s.b().Pause(s.ctx, "g"))
+			brief, cancel := context.WithTimeout(s.ctx, 5*time.Millisecond)
+			_, err := c.Receive(brief)
+			cancel()
+			require.ErrorIs(t, err, context.DeadlineExceeded)
+			require.NoError(t, d.Extend(time.Minute), "one in flight goes on")
+			require.NoError(t, s.b().Resume(s.ctx, "g"))
+		}
+		require.NoError(t, d.Ack())
+	}
+}
+
+func TestAnAbortedDeliveryHoldsItsKeyUntilItIsAnswered(t *testing.T) {
+	t.Parallel()
+	s := serve(t, mq.Options{})
+	client, p := s.dial(mqhttp.DialOptions{})
+	c := s.join(client, mq.ConsumerOptions{Ordered: true})
+	var ids [10]string
+	for n := range ids {
+		sent, err := p.Send(s.ctx, mq.Message{Topic: "t", Body: job(n).Body, OrderKey: "k"})
+		require.NoError(t, err)
+		ids[n] = sent.ID
+	}
+	for _, next := range ids[1:] {
+		d := s.receive(c)
+		require.NoError(t, s.b().Abort(s.ctx, "t", d.ID))
+		require.ErrorIs(t, d.Extend(time.Minute), mq.ErrAborted)
+		status, err := client.Status(s.ctx, "g", "t", next)
+		require.NoError(t, err)
+		require.NotEqual(t, mq.StateInFlight, status.State)
+		require.NoError(t, d.Ack())
+	}
+}
+
+func TestMaxInFlightBytesCountsBodiesAsTheyInflate(t *testing.T) {
+	t.Parallel()
+	const size, fit = 100_000, 5
+	s := serve(t, mq.Options{})
+	client, _ := s.dial(mqhttp.DialOptions{})
+	p, err := client.NewProducer(mq.ProducerOptions{})
+	require.NoError(t, err)
+	for range 3 * fit {
+		require.NoError(t, p.SendOneway(s.ctx, mq.Message{Topic: "t", Body: make([]byte, size)}))
+	}
+	require.NoError(t, p.Close())
+	c := s.join(client, mq.ConsumerOptions{MaxInFlightBytes: fit * size})
+	for left := 3 * fit; left > 0; {
+		batch, err := c.ReceiveBatch(s.ctx, 100)
+		require.NoError(t, err)
+		require.LessOrEqual(t, len(batch), fit)
+		left -= len(batch)
+		for _, d := range batch {
+			require.NoError(t, d.Ack())
+		}
+	}
+}
+
+func TestAPanicInInterceptRefusesOnlyItsMessage(t *testing.T) {
+	t.Parallel()
+	s := serve(t, mq.Options{Intercept: func(r mq.Record) error {
+		if r.Tag != "" {
+			panic("no tags")
+		}
+		return nil
+	}})
+	_, p := s.dial(mqhttp.DialOptions{RetryFor: 100 * time.Millisecond})
+	errs := together(s, p, mq.Message{Topic: "t", Body: job(1).Body, Tag: "x"}, job(2))
+	assert.ErrorContains(t, errs[0], "no tags")
+	assert.NoError(t, errs[1])
+}

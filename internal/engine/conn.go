@@ -92,11 +92,14 @@ func (l *Lease) Watch(w delivery.Watcher) { l.local.Watcher = w }
 // Watcher returns the argument of Watch, or nil.
 func (l *Lease) Watcher() delivery.Watcher { return l.local.Watcher }
 
+// Begin is delivery.Lease.Begin, for a lease of an Engine's.
+func (l *Lease) Begin(batch int, timed bool) { l.local.Begin(batch, timed) }
+
 // Crash is delivery.Lease.Crash, for a lease of an Engine's.
 func (l *Lease) Crash() { l.local.Crash() }
 
-// PlaceOf is delivery.NewPlace, for a Leaser of an Engine's.
-func PlaceOf(l Leaser) *delivery.Place { return delivery.NewPlace(l.(*member).Member) }
+// MemberOf takes a Leaser of an Engine's.
+func MemberOf(l Leaser) *delivery.Member { return l.(*member).Member }
 
 // AwaitAccepted is Flush, except that it waits for a Close that has begun instead of failing.
 func (e *Engine) AwaitAccepted() error {

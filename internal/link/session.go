@@ -51,6 +51,7 @@ type Op struct {
 	Lease   uint64          `json:",omitempty"`
 	Leases  []uint64        `json:",omitempty"`
 	Timed   bool            `json:",omitempty"`
+	Begun   bool            `json:",omitempty"`
 	Number  int64           `json:",omitempty"`
 	Value   []byte          `json:",omitempty"`
 	Failure *remote.Failure `json:",omitempty"`
@@ -64,7 +65,7 @@ type Action int
 const (
 	Take     Action = iota + 1 // Want. One Event with Taken follows, and no other Take may come before that.
 	StopTake                   // It has that Event come now.
-	HandOut                    // Leases, Timed. Each that has ended gets an Event.
+	HandOut                    // Leases, Timed, and Begun if user code has them already. If not, each that it must not get has an Event.
 	Charge                     // Lease, and Number of bytes
 	Extend                     // Lease, and Number of nanoseconds
 	Save                       // Lease, Value
@@ -100,6 +101,8 @@ type Event struct {
 	Taken  *Taken  `json:",omitempty"`
 	Ended  *Ended  `json:",omitempty"`
 	Result *Result `json:",omitempty"`
+	// Paused says that the group has been paused, so that each Delivery so far has become one to Confirm.
+	Paused bool `json:",omitempty"`
 	// Deleted says that the consumer has been closed, with its group or its topic.
 	Deleted bool `json:",omitempty"`
 }

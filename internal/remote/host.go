@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/mq/mq/internal/engine"
+	"github.com/mq/mq/internal/engine/delivery"
 	"github.com/mq/mq/internal/engine/topics"
 	"github.com/mq/mq/internal/errs"
 	"github.com/mq/mq/internal/record"
@@ -67,7 +68,12 @@ func (h *Host) End(names []string) (end int64) {
 }
 
 // Follow returns a function that tells how far a broadcast of Join's has got, as delivery.Place does.
-func (*Host) Follow(broadcast Leaser) func() int64 { return engine.PlaceOf(broadcast).Offset }
+func (*Host) Follow(broadcast Leaser) func() int64 {
+	return delivery.NewPlace(engine.MemberOf(broadcast)).Offset
+}
+
+// OnPause is that of delivery.Member, for a Leaser of Join's.
+func (*Host) OnPause(l Leaser, tell func()) { engine.MemberOf(l).OnPause(tell) }
 
 // Flush returns once every answer so far is on disk.
 func (h *Host) Flush() error { return h.engine.AwaitAccepted() }

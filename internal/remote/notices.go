@@ -11,7 +11,7 @@ import (
 // is silent begins nothing that it has read ahead without asking the store.
 const noticePatience = 250 * time.Millisecond
 
-// Notices are the withdrawals of leases that consumers in other processes have yet to confirm. The zero value has none.
+// Notices are the withdrawals of leases, and the pauses, that consumers in other processes have yet to confirm. The zero value has none.
 type Notices struct {
 	mu   sync.Mutex // Its holder takes no other lock.
 	open map[chan struct{}]struct{}
@@ -37,7 +37,7 @@ func (n *Notices) Add() (confirm func()) {
 }
 
 // Wait returns once those that are open now have closed. After that, no handler
-// of a withdrawn lease begins, as is so at once for a consumer in this process.
+// begins against them, as is so at once for a consumer in this process.
 func (n *Notices) Wait() {
 	n.mu.Lock()
 	open := slices.Collect(maps.Keys(n.open))

@@ -231,6 +231,11 @@ func (g *Groups) SetPaused(groupName string, paused bool) error {
 			s.attendance.noteFreshStart(g.clock.Now().Millis())
 			s.wakeLocked()
 			g.resumed.Wake()
+			for _, m := range s.members {
+				if paused && m.onPause != nil {
+					m.onPause()
+				}
+			}
 		})
 	}
 	return nil

@@ -7,6 +7,24 @@ import (
 
 // These are for a member whose consumer is in another process, where either may outlive the other.
 
+// Begin is HandOut for one of a batch that its receiver has already, so that it is too late to hold it back.
+func (l *Lease) Begin(batch int, timed bool) {
+	g := l.member.groups
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if !l.lease.Held() {
+		return
+	}
+	l.lease.HandOut(batch, l.Watcher)
+	if timed {
+		l.lease.Start(g.clock.Now().Steady())
+		l.sub.watchLeasesLocked(false)
+	}
+}
+
+// OnPause has tell called, under the mutex, whenever the member's group is paused.
+func (m *Member) OnPause(tell func()) { m.groups.locked(func() { m.onPause = tell }) }
+
 // Crash ends a lease whose holder has stopped, as group.Lease.Crash does.
 func (l *Lease) Crash() {
 	g := l.member.groups

@@ -49,7 +49,8 @@ type Member struct {
 	policy     group.Member
 	news       clock.Signal
 	closed     bool
-	quietUntil int64 // it logs no further outage of a key before this
+	onPause    func() // nil unless OnPause has set it
+	quietUntil int64  // it logs no further outage of a key before this
 }
 
 // Join adds a member to a group, creating the group and the topics on first use.

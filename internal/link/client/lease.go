@@ -16,6 +16,7 @@ import (
 type lease struct {
 	link.Delivery
 	cameAt   time.Time
+	size     int  // what it counts against MaxInFlightBytes, from when Next returns it
 	inStream bool // it was asked for with others
 	timed    bool
 	answered bool           // its answer waits for the server, which may yet say that it had ended before
@@ -41,18 +42,26 @@ func (m *member) findLocked(of *remote.Lease) (*lease, error) {
 	return nil, errStale
 }
 
+func (m *member) forgetLocked(number uint64) {
+	if l := m.leases[number]; l != nil {
+		m.bytes -= l.size
+		delete(m.leases, number)
+	}
+}
+
 // endLocked acts on a lease that the server has ended.
 func (m *member) endLocked(e link.Ended) {
 	l := m.leases[e.Lease]
 	if l == nil {
 		return
 	}
+	m.bytes, l.size = m.bytes-l.size, 0
 	switch {
 	case !e.TakesAnswer():
-		delete(m.leases, e.Lease)
+		m.forgetLocked(e.Lease)
 	case l.answered:
 	case l.watcher == nil: // It has yet to be handed out, and now will not be.
-		delete(m.leases, e.Lease)
+		m.forgetLocked(e.Lease)
 		m.session.addLocked(link.Op{Do: link.Release, Lease: e.Lease})
 	case l.timed: // Its receiver need not answer, and the server will say no more of it.
 		receipt := remote.Lease{Receipt: strconv.FormatUint(e.Lease, 10)}
@@ -76,7 +85,7 @@ func (m *member) HandOut(ctx context.Context, batch []*remote.Lease, timed bool)
 	}
 	if s := m.session; len(numbers) > 0 {
 		// A batch that was gathered is handled although ctx has ended, unless the server is away.
-		o := s.addLocked(link.Op{Do: link.HandOut, Leases: numbers, Timed: timed})
+		o := s.addLocked(link.Op{Do: link.HandOut, Leases: numbers, Timed: timed, Begun: !confirm})
 		for confirm && !o.applied && m.session == s && !m.closed {
 			if ctx.Err() != nil && s.failure != nil {
 				m.releaseAllLocked(numbers)
@@ -97,7 +106,7 @@ func (m *member) HandOut(ctx context.Context, batch []*remote.Lease, timed bool)
 
 func (m *member) releaseAllLocked(numbers []uint64) {
 	for _, number := range numbers {
-		delete(m.leases, number)
+		m.forgetLocked(number)
 		m.session.addLocked(link.Op{Do: link.Release, Lease: number})
 	}
 }
@@ -112,7 +121,7 @@ func (m *member) answer(of *remote.Lease, in link.Op) (givenUp bool, _ error) {
 		return false, err
 	}
 	l.answered, in.Lease = true, l.Lease
-	defer delete(m.leases, l.Lease)
+	defer m.forgetLocked(l.Lease)
 	if in.Do == link.Release || in.Do == link.Fail && in.Failure.Kind >= remote.NoRoom { // The next message is no longer the one that has come.
 		m.giveBackLocked()
 	}
@@ -151,6 +160,7 @@ func (m *member) Charge(of *remote.Lease, bytes int) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if l, err := m.findLocked(of); err == nil {
+		l.size, m.bytes = l.size+bytes, m.bytes+bytes
 		m.session.addLocked(link.Op{Do: link.Charge, Lease: l.Lease, Number: int64(bytes)})
 	}
 }

@@ -30,6 +30,7 @@ type member struct {
 	session  *session      // nil between two
 	refusal  error         // why the server refuses another session
 	leases   map[uint64]*lease
+	bytes    int // the sum of their sizes
 	ahead    readAhead
 	from     remote.Position // its Start, which for a broadcast moves on, since the store does not keep its place
 	draining bool
@@ -124,6 +125,7 @@ func (m *member) withdrawAllLocked() {
 		}
 	}
 	clear(m.leases)
+	m.bytes = 0
 	m.ahead.reset()
 	m.news.Wake()
 }
@@ -135,6 +137,11 @@ func (m *member) noteLocked(e link.Event) {
 	case e.Deleted:
 		m.closeLocked()
 		go m.Close()
+	case e.Paused:
+		m.giveBackLocked()
+		for _, l := range m.leases {
+			l.Confirm = true
+		}
 	case e.Taken != nil:
 		m.arriveLocked(*e.Taken)
 	case e.Ended != nil:

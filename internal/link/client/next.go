@@ -73,6 +73,8 @@ func (m *member) Next(ctx context.Context, take remote.Take, to *remote.Lease) (
 			return remote.Leased{}, ctx.Err()
 		case m.closed || m.draining:
 			return remote.Leased{}, errs.Closed
+		case len(a.ready) > 0 && m.bytes >= m.opts.MaxInFlightBytes: // The server has counted the bodies before they inflated.
+			m.giveBackLocked()
 		case len(a.ready) > 0:
 			return m.popLocked(take, to), nil
 		case m.refusal != nil:
@@ -131,6 +133,8 @@ func (m *member) popLocked(take remote.Take, to *remote.Lease) remote.Leased {
 		return remote.Leased{}
 	}
 	a.ready[0], a.ready = nil, a.ready[1:]
+	l.size = len(l.Record.Body())
+	m.bytes += l.size
 	a.used++
 	a.streak++
 	to.Receipt = strconv.FormatUint(l.Lease, 10)
@@ -175,7 +179,7 @@ func (m *member) giveBack() {
 func (m *member) giveBackLocked() {
 	a := &m.ahead
 	for _, l := range a.ready {
-		delete(m.leases, l.Lease)
+		m.forgetLocked(l.Lease)
 		m.session.addLocked(link.Op{Do: link.Release, Lease: l.Lease})
 	}
 	a.ready, a.streak = nil, 0

@@ -70,7 +70,7 @@ func (s *session) apply(op link.Op) (givenUp bool, _ error) {
 		s.stopTake()
 		return false, nil
 	case link.HandOut:
-		s.handOut(op.Leases, op.Timed)
+		s.handOut(op)
 		return false, nil
 	case link.Close:
 		s.end()
@@ -111,11 +111,11 @@ func (s *session) applyToLease(op link.Op) (givenUp bool, err error) {
 	return givenUp, err
 }
 
-// handOut notes that user code has a batch. The client may have missed the end of a lease that it did not know yet, so that is announced again.
-func (s *session) handOut(numbers []uint64, timed bool) {
-	batch := make([]*lease, 0, len(numbers))
+// handOut notes that user code has a batch, or is about to. The client may have missed the end of a lease that it did not know yet, so that is announced again.
+func (s *session) handOut(op link.Op) {
+	batch := make([]*lease, 0, len(op.Leases))
 	s.mu.Lock()
-	for _, number := range numbers {
+	for _, number := range op.Leases {
 		if l := s.leases[number]; l != nil {
 			l.begun, batch = true, append(batch, l)
 		} else {
@@ -123,7 +123,13 @@ func (s *session) handOut(numbers []uint64, timed bool) {
 		}
 	}
 	s.mu.Unlock()
-	s.watch(batch, timed)
+	if !op.Begun {
+		s.watch(batch, op.Timed)
+		return
+	}
+	for _, l := range batch { // take has had them watched.
+		l.Begin(len(batch), op.Timed)
+	}
 }
 
 // watch has the ends of some leases announced, at once for those that have ended.

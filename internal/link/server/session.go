@@ -46,8 +46,8 @@ type lease struct {
 	number  uint64
 	// begun says that user code may have it, so that it spends an attempt if the session lapses. mu guards it.
 	begun bool
-	// ended says that it has had its Event. mu guards it.
-	ended bool
+	// doubted says that it has ended, or that its group has been paused. mu guards it.
+	doubted bool
 }
 
 // notice is one of the host's Notices, which the client confirms by seeing so many events.
@@ -84,6 +84,7 @@ func (s *session) enter(in link.Joining) (link.Joined, error) {
 	if err != nil {
 		return joined, err
 	}
+	s.host.OnPause(leaser, s.paused)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.leaser, s.expiry = leaser, time.AfterFunc(s.lifetime, s.lapse)
@@ -127,9 +128,29 @@ func (l *lease) LeaseEnded(end remote.End) {
 	if !ended.TakesAnswer() {
 		delete(s.leases, l.number)
 	}
-	l.ended = true
+	l.doubted = true
 	s.announceLocked(link.Event{Ended: &ended})
-	if end.Withdrawn && s.life.Err() == nil {
+	if end.Withdrawn {
+		s.giveNoticeLocked()
+	}
+}
+
+// paused runs when the group is paused.
+func (s *session) paused() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, l := range s.leases {
+		l.doubted = true
+	}
+	if len(s.leases) > 0 {
+		s.announceLocked(link.Event{Paused: true})
+		s.giveNoticeLocked()
+	}
+}
+
+// giveNoticeLocked has the call that caused the last event wait until the client has seen that.
+func (s *session) giveNoticeLocked() {
+	if s.life.Err() == nil {
 		s.notices = append(s.notices, notice{s.urgent, s.host.Notices.Add()})
 	}
 }

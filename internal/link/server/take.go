@@ -103,11 +103,11 @@ func (s *session) waitLocked(ctx context.Context) {
 	s.wake() // A newer poll may have found the want held.
 }
 
-// eventOfLocked has the client ask about any lease that has ended already, since that was announced before it knew the lease.
+// eventOfLocked has the client ask about any lease that is doubted already, since that was announced before it knew the lease.
 func (s *session) eventOfLocked(taken link.Taken) link.Event {
 	for i, d := range taken.Deliveries {
 		l := s.leases[d.Lease]
-		taken.Deliveries[i].Confirm = d.Confirm || l == nil || l.ended
+		taken.Deliveries[i].Confirm = d.Confirm || l == nil || l.doubted
 	}
 	return link.Event{Taken: &taken}
 }
