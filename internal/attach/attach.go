@@ -38,7 +38,7 @@ func NewProducerPort[M, R any](sendMixed Sender[M, R]) ProducerPort[M, R] {
 	return ProducerPort[M, R]{sendMixed}
 }
 
-func (p *ProducerPort[M, R]) sender() Sender[M, R] { return p.sendMixed }
+func (p *ProducerPort[M, R]) sender() Sender[M, R] { return p.sendMixed } //nolint:unused // SendMixed calls it through a generic interface.
 
 // SendMixed has a *mq.Producer store any mix of messages, all or none, as SendTx does where there is an Update.
 func SendMixed[M, R any](ctx context.Context, producer interface{ sender() Sender[M, R] }, messages []M) ([]R, error) {
