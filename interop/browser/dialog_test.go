@@ -17,7 +17,10 @@ func TestATypedFormOutlastsEscapeAndBack(t *testing.T) {
 	p.visit("#/topics")
 	p.click("Send a message")
 	p.typeInto("Topic", "orders")
-	p.press(kb.Escape)
+	p.press(kb.Escape, kb.Escape, kb.Escape) // A browser lets a page refuse only one request to close.
+	p.seesExactly("dialog[open] :focus", "Back")
+	assert.Equal(t, "orders", evaluate[string](p, `control("Topic").value`))
+	p.press(kb.Enter)
 	p.sees("#toast", "What you typed is kept")
 
 	p.click("Send a message")

@@ -88,6 +88,7 @@ func TestSeekSaysHowManyFirst(t *testing.T) {
 
 	seek("latest")
 	p.confirm("Replay 0 messages and skip 7?", "Back")
+	p.confirm("Seek billing", "Back")
 	assert.EqualValues(t, 7, a.group().Ready)
 	seek("earliest")
 	p.confirm("Replay 3 messages and skip 0?", "Seek")

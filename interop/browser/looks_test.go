@@ -86,7 +86,6 @@ func TestEveryViewFits(t *testing.T) {
 	p.confirm("Seek billing", "Count")
 	p.sees("dialog", "skipped")
 	p.checkLooks("seek-count")
-	p.press(kb.Escape)
 	p.openFirst("#/groups/billing/dead")
 	p.checkLooks("json")
 	p.openFirst("#/groups/billing?state=in-flight")
@@ -100,6 +99,13 @@ func TestEveryViewFits(t *testing.T) {
 	p.click("Send a message")
 	p.checkLooks("send")
 }
+
+// crowdedLabels gives the labels of a plot's time axis that touch another.
+const crowdedLabels = `all(".axes").flatMap((axes) => {
+	const labels = [...axes.querySelectorAll(".time-tick, .zone")].filter((e) => e.getBoundingClientRect().width > 0);
+	const touch = (a, b) => a.left < b.right + 4 && b.left < a.right + 4;
+	return labels.filter((a) => labels.some((b) => a !== b && touch(a.getBoundingClientRect(), b.getBoundingClientRect()))).map(textOf);
+})`
 
 // checkLooks checks that nothing needs scrolling sideways, on a desk or on a
 // phone, and that the colours follow the system's.
@@ -119,6 +125,7 @@ func (p *tab) checkLooks(name string) {
 			emulation.SetEmulatedMedia().WithFeatures([]*emulation.MediaFeature{{Name: "prefers-color-scheme", Value: look.scheme}}),
 		)
 		assert.Empty(p.t, evaluate[[]string](p, `all("html, .rows, dialog").filter((e) => e.scrollWidth > e.clientWidth).map((e) => e.tagName)`), name)
+		assert.Empty(p.t, evaluate[[]string](p, crowdedLabels), name)
 		isDark := evaluate[bool](p, `getComputedStyle(document.documentElement).backgroundColor.match(/\d+/)[0] < 128`)
 		assert.Equal(p.t, look.scheme == "dark", isDark, name)
 		if *screenshots != "" {

@@ -1,6 +1,7 @@
 package browser
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"testing"
@@ -39,6 +40,7 @@ func TestOverviewShowsEveryConcernWithItsCause(t *testing.T) {
 	p.seesExactly("td[data-label=Status]", "OutageDead letters", "No consumerPaused", "Healthy", "Healthy")
 	p.seesExactly("td[data-label=Acked]", "0", "0", "3", "0")
 	p.seesExactly("td[data-label=Failed]", "2", "0", "0", "3")
+	assert.Equal(t, "–", p.texts("td[data-label=Oldest]")[3], "no retry is due yet")
 	p.seesFigure("Backlog", "8")
 	p.seesFigure("Scheduled", "1")
 
@@ -59,10 +61,30 @@ func TestAHungHandlerShowsHowLongItHasHadItsMessage(t *testing.T) {
 	p.seesExactly(".concerns .badge", "Stalled")
 	p.click("Pending work of billing")
 	p.sees(column("When"), "for ")
+	p.click("Ready")
+	p.sees(".empty", "yet to begin 2 messages")
 	require.NoError(t, d.Ack())
 	a.answer(c, 2, nil)
 	p.seesExactly(".heading .badge", "Healthy")
 	p.seesFigure("Acked", "3")
+}
+
+func TestAnOpenTransactionShowsInItsTopic(t *testing.T) {
+	a := newApp(t)
+	producer, err := a.broker.NewProducer(mq.ProducerOptions{Group: "checkout"})
+	require.NoError(t, err)
+	a.fill("refunds", 1)
+	_, err = producer.SendInTransaction(t.Context(), mq.Message{Topic: "orders", Body: []byte("half")}, func(context.Context, mq.Record) (bool, error) {
+		return false, errors.New("outcome unknown")
+	})
+	require.Error(t, err)
+	mqtest.Advance(t, a.broker, 5*time.Minute)
+	p := a.open("")
+	p.click("Topic of orders")
+	p.seesExactly("h1", "orders")
+	p.seesExactly(".concerns .badge", "Open transactions")
+	p.visit("#/topics/refunds")
+	p.seesExactly(".concerns .badge")
 }
 
 func TestOverviewShowsWhatFillsTheQuota(t *testing.T) {
@@ -100,6 +122,8 @@ func TestPlotsFollowTheTraffic(t *testing.T) {
 	}
 	assert.Contains(t, p.texts(".plot:last-child .value-tick"), "60")
 	assert.Regexp(t, `^\d\d:\d\d:\d\d$`, p.texts(".time-tick")[0])
+
+	assert.Contains(t, p.texts(".zone"), "UTC+05:30")
 
 	// The middle of the axis lies before the first point, at which nothing had been sent.
 	p.hover(`all(".axes")[1]`)

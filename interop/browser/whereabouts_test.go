@@ -128,3 +128,12 @@ func TestPageBothWaysFromATimeWithAKey(t *testing.T) {
 		p.seesFirstBody(step[1])
 	}
 }
+
+func TestASearchShowsTheUniqueKeyThatItFound(t *testing.T) {
+	a := newApp(t)
+	a.send(mq.Message{Topic: "orders", Keys: []string{"A-1"}, OrderKey: "ann", UniqueKey: "cart-17", Body: []byte("order")})
+	p := a.open("#/search?key=cart-17")
+	p.seesExactly(column("Unique key"), "cart-17")
+	p.visit("#/search?key=ann")
+	p.sees(".empty", "Order keys are not searched")
+}

@@ -50,13 +50,13 @@ function askWhereToSeek(name, topicControl) {
       const seek = { topic: topic.trim(), to: to === "time" ? timeOf(values, initial) : to };
       const place = { earliest: "the oldest message", latest: "the end" }[to] ?? dateTime(seek.to);
       const backlog = await post(["groups", name, "seek"], { ...seek, dryRun: true });
-      return () => askToSeek(name, seek, place, backlog);
+      return (form) => ask(seekQuestion(name, seek, place, backlog), form);
     },
   });
 }
 
-function askToSeek(group, seek, place, { before, after, replayed, skipped }) {
-  ask({
+function seekQuestion(group, seek, place, { before, after, replayed, skipped }) {
+  return {
     title: `Replay ${plural(replayed, "message")} and skip ${count(skipped)}?`,
     content: [
       h("p", {}, `This moves ${group} to ${place} in ${seek.topic}. Its backlog there goes from ${count(before)} to ${count(after)}.`),
@@ -70,5 +70,5 @@ function askToSeek(group, seek, place, { before, after, replayed, skipped }) {
       const moved = await post(["groups", group, "seek"], seek);
       return `Moved ${group}: ${count(moved.replayed)} to replay, ${count(moved.skipped)} skipped. Its backlog in ${seek.topic} is ${count(moved.after)}.`;
     },
-  });
+  };
 }

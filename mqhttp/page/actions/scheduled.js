@@ -31,13 +31,13 @@ function askToMove(topic, { ref, due }) {
       if (Date.parse(time) > now) {
         return move(time, `Moved to ${dateTime(time)}.`);
       }
-      return () => ask({
+      return (form) => ask({
         title: "Deliver this message now?",
         content: h("p", {}, `${dateTime(time)} has passed (${relative(time, now)}), so the message is delivered at once. That cannot be undone.`),
         confirm: "Deliver now",
         danger: true,
         submit: () => move(time, "The message is being delivered."),
-      });
+      }, form);
     },
   });
 }

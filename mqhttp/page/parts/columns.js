@@ -25,6 +25,7 @@ export const topicColumn = { title: "Topic", kind: "short", cell: (m) => topicLi
 export const storedColumn = { title: "Stored", cell: (m) => h("time", { datetime: m.storeTime }, dateTime(m.storeTime)) };
 export const tagColumn = textColumn("Tag", "short", (m) => m.tag);
 export const keysColumn = textColumn("Keys", "short", (m) => m.keys?.join(" "));
+export const uniqueKeyColumn = textColumn("Unique key", "short", (m) => m.uniqueKey);
 export const errorColumn = textColumn("Last error", "wide error", (m) => m.lastError);
 export const bodyColumn = { title: "Body", kind: "wide mono muted", cell: preview };
 

@@ -7,14 +7,16 @@ import { button, notice } from "./layout.js";
 import { toast } from "./toast.js";
 
 // A dialog belongs to its view, and so goes with Back and Forward.
-addEventListener("hashchange", () => document.querySelectorAll("dialog").forEach((dialog) => dialog.close()));
+addEventListener("hashchange", () => document.querySelectorAll("dialog").forEach((dialog) => dialog.close("left")));
 
 // ask opens a dialog. Its `submit` gets the values of the fields in `content`,
 // and returns an outcome. If it throws, the dialog shows why and stays open.
 // In a `danger` dialog the focus starts on the button that does nothing.
 // What is typed and not submitted comes back in the next dialog with the same `draft`.
-export function ask(question) {
-  const { title, content, confirm, danger, submit, draft = title } = question;
+// A question that follows from an `earlier` one goes back to that.
+export function ask(question, earlier) {
+  const { title, content, confirm, danger, submit } = question;
+  const draft = draftOf(question);
   const dialog = document.body.appendChild(document.createElement("dialog"));
   let busy = false;
   const isRestored = hasDraft(draft);
@@ -28,9 +30,11 @@ export function ask(question) {
     draw();
     try {
       const outcome = await submit(Object.fromEntries(new FormData(event.target)));
-      dropDraft(draft);
+      if (typeof outcome !== "function") {
+        dropDraft(draftOf(earlier ?? question));
+      }
       dialog.close();
-      conclude(outcome);
+      conclude(outcome, question);
     } catch (failure) {
       busy = false;
       if (dialog.open) {
@@ -58,24 +62,41 @@ export function ask(question) {
         failure && notice("bad", "That failed.", failure.message),
         h("div.actions", {},
           isRestored && button("Start over", startOver, "quiet"),
-          h("button", { type: "button", autofocus: danger, onclick: () => dialog.close() }, closeLabel),
+          h("button.close", { type: "button", autofocus: danger, onclick: () => dialog.close() }, closeLabel),
           submit && h("button.primary", { class: danger && "danger", "aria-disabled": busy && "true" }, busy ? "Working…" : confirm)))));
   }
 
   function onclose() {
     dialog.remove();
     keepFocus();
-    if (hasDraft(draft) && !busy) {
+    if (busy) {
+      return;
+    }
+    if (earlier && dialog.returnValue !== "left") {
+      ask(earlier);
+    } else if (hasDraft(draftOf(earlier ?? question))) {
       toast("What you typed is kept. Open the form again to go on.");
+    }
+  }
+
+  // Escape is often meant for a picker, so in a typed form it only goes to the button that closes.
+  // A cancel event could not be refused twice.
+  function onkeydown(event) {
+    if (event.key === "Escape" && hasDraft(draft)) {
+      event.preventDefault();
+      dialog.querySelector(".close").focus();
     }
   }
 
   dialog.ariaLabel = title;
   dialog.onclose = onclose;
+  dialog.onkeydown = onkeydown;
   draw();
   keepDraft(draft, dialog.firstChild);
   dialog.showModal();
 }
+
+const draftOf = ({ draft, title }) => draft ?? title;
 
 let acting = false;
 
@@ -95,10 +116,10 @@ export async function act(action) {
   }
 }
 
-// An outcome is the text to report, or a function that asks the next question.
-function conclude(outcome) {
+// An outcome is the text to report, or a function that asks the next question and gets the one just answered.
+function conclude(outcome, answered) {
   if (typeof outcome === "function") {
-    outcome();
+    outcome(answered);
   } else {
     toast(outcome);
   }

@@ -45,7 +45,9 @@ export function filterForm(route) {
     isFiltered(filterOf(route)) && clearLink(route));
 }
 
-export const noMatch = (route) => empty("Nothing matches", "A key must be given whole, and in the same case.", clearLink(route));
+export function noMatch(route, note) {
+  return empty("Nothing matches", [route.query.key && "A key must be given whole, and in the same case. ", note], clearLink(route));
+}
 
 // describe says in a dialog what a filter takes.
 export function describe({ key, error, pattern }) {

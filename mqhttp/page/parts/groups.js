@@ -18,12 +18,13 @@ export function groupLink({ name, attention }) {
   return h("a", { href: link(attention === "dead" ? ["groups", name, "dead"] : ["groups", name]), title: name }, name);
 }
 
-export const oldestAge = (work) => (backlogOf(work) > 0 ? duration(work.oldestAge / 1e6) : "–");
+// oldestAge has no figure if nothing is due, as when all await their retries.
+export const oldestAge = (work) => (work.oldestAge > 0 ? duration(work.oldestAge / 1e6) : "–");
 
 // workColumns fit a group as well as one of its subscriptions.
 export const workColumns = [
   countColumn("Backlog", backlogOf),
-  { title: "Oldest", kind: "number", cell: (work) => h("span", { class: backlogOf(work) === 0 && "zero" }, oldestAge(work)) },
+  { title: "Oldest", kind: "number", cell: (work) => h("span", { class: !work.oldestAge && "zero" }, oldestAge(work)) },
   countColumn("In flight", (work) => work.inFlight),
   countColumn("Retrying", (work) => work.retrying, "warn"),
 ];

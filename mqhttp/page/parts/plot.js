@@ -2,11 +2,14 @@
 // stretched, so it fits any width without being measured.
 
 import { h } from "../lib/dom.js";
-import { clock, compact } from "../lib/format.js";
+import { clock, compact, utcOffset } from "../lib/format.js";
 import { maxGap } from "../lib/traffic.js";
 
 // The time axis takes the shortest of these spans, in milliseconds, that holds all points.
 const spans = [60_000, 120_000, 300_000];
+
+// The name of the zone takes this many percent of the narrowest time axis.
+const zoneWidth = 28;
 
 // pointer is where the pointer is: over which plot, and how far along it, from 0 to 1.
 let pointer = null;
@@ -44,7 +47,9 @@ export function plot({ title, unit, series, points, redraw }) {
       ticks.map((value) => h("g.value-tick", {},
         h("line", { x1: 0, x2: "100%", y1: `${y(value)}%`, y2: `${y(value)}%` }),
         h("text", { x: -8, y: `${y(value)}%` }, compact(value)))),
-      timeTicks(end, span).map((time) => h("text.time-tick", { x: `${x(time)}%`, y: "100%", dy: 18 }, clock(time))),
+      h("text.zone", { x: -40, y: "100%", dy: 18 }, utcOffset(end)),
+      timeTicks(end, span).filter(({ time }) => x(time) >= zoneWidth).map(({ time, isMinor }) =>
+        h("text.time-tick", { class: isMinor && "minor", x: `${x(time)}%`, y: "100%", dy: 18 }, clock(time))),
       h("svg.lines", { viewBox: "0 0 100 100", preserveAspectRatio: "none" },
         series.map((s) => curve(s.field, stretches(shown).map((run) => run.map((p) => [x(p.time), y(p[s.field])]))))),
       pointed && h("line.crosshair", { x1: `${x(pointed.time)}%`, x2: `${x(pointed.time)}%`, y1: 0, y2: "100%" }),
@@ -80,11 +85,11 @@ function valueTicks(max) {
   return Array.from({ length: Math.max(Math.ceil(max / step), 2) + 1 }, (_, i) => i * step);
 }
 
-// timeTicks returns round times within the span, far enough apart for a phone.
+// timeTicks returns round times within the span. A phone has no room for the minor ones.
 function timeTicks(end, span) {
   const step = span > 120_000 ? 60_000 : span / 4;
-  const last = Math.floor(end / step) * step;
-  return Array.from({ length: span / step }, (_, i) => last - i * step);
+  const last = Math.floor(end / step);
+  return Array.from({ length: span / step }, (_, i) => ({ time: (last - i) * step, isMinor: (last - i) % 2 === 1 }));
 }
 
 function nearest(points, time) {

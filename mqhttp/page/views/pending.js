@@ -47,13 +47,14 @@ export function pendingView(route) {
           buttonsColumn(canChange, (m) => pendingButtons(group.name, m)),
         ],
       }),
-      none: isNarrowed ? noMatch(route) : nothingPending(group),
+      none: isNarrowed ? noMatch(route, notBegun(group)) : nothingPending(group),
     };
   });
 }
 
-function nothingPending({ ready }) {
-  return empty("Nothing is pending", ready > 0
-    ? `The group has yet to begin ${plural(ready, "message")}. Browse its topics to see what waits.`
-    : "A message shows here while it is in flight, awaits a retry or is behind its order key.");
+// notBegun tells of the part of the backlog that the list leaves out.
+const notBegun = ({ ready }) => ready > 0 && `The group has yet to begin ${plural(ready, "message")}. Browse its topics to see what waits.`;
+
+function nothingPending(group) {
+  return empty("Nothing is pending", notBegun(group) || "A message shows here while it is in flight, awaits a retry or is behind its order key.");
 }

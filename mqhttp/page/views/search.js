@@ -3,7 +3,7 @@
 import { link } from "../lib/address.js";
 import { h } from "../lib/dom.js";
 import { browsed, browseRequests } from "../parts/browse.js";
-import { bodyColumn, errorColumn, idColumn, keysColumn, storedColumn, topicColumn } from "../parts/columns.js";
+import { bodyColumn, errorColumn, idColumn, keysColumn, storedColumn, topicColumn, uniqueKeyColumn } from "../parts/columns.js";
 import { badge, empty, heading, relativeTime } from "../parts/layout.js";
 import { listCard, searchForm, timeForm } from "../parts/list.js";
 import { table } from "../parts/table.js";
@@ -34,7 +34,7 @@ export function searchView(route) {
 // hitsTable leaves out the topic if all are of one that the view names.
 export function hitsTable(hits, now, topic) {
   const where = { title: "Found", kind: "status", cell: (m) => place(m, now) };
-  const columns = [idColumn, where, !topic && topicColumn, storedColumn, keysColumn, errorColumn, bodyColumn];
+  const columns = [idColumn, where, !topic && topicColumn, storedColumn, keysColumn, uniqueKeyColumn, errorColumn, bodyColumn];
   return table({ label: "Messages", columns, rows: hits, key: (m) => m.ref });
 }
 
@@ -49,5 +49,5 @@ function place({ state, group, due }, now) {
 }
 
 export function noHits({ query: { key, from } }) {
-  return empty("No message matches", `None that is kept${from ? " from then on" : ""} has the key or ID "${key}". Give it whole, in the same case.`);
+  return empty("No message matches", `None that is kept${from ? " from then on" : ""} has the key or ID "${key}". Give it whole, in the same case. Order keys are not searched.`);
 }

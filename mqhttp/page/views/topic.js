@@ -6,7 +6,8 @@ import { address } from "../lib/address.js";
 import { h } from "../lib/dom.js";
 import { bytes, count, dateTime, duration } from "../lib/format.js";
 import { browsed, browseRequests } from "../parts/browse.js";
-import { bodyColumn, buttonsColumn, idColumn, keysColumn, storedColumn, tagColumn, textColumn } from "../parts/columns.js";
+import { bodyColumn, buttonsColumn, idColumn, keysColumn, storedColumn, tagColumn, uniqueKeyColumn } from "../parts/columns.js";
+import { concernList } from "../parts/concerns.js";
 import { consumersColumn, groupLink, workColumns } from "../parts/groups.js";
 import { empty, heading, relativeTime, tabs, tiles } from "../parts/layout.js";
 import { listCard, messagesRequest, searchForm, segments, subscriptionsRequest, timeForm } from "../parts/list.js";
@@ -54,7 +55,7 @@ export function scheduledView(route) {
         { title: "Due", kind: "moment", cell: (m) => [dateTime(m.due), " ", h("span.muted", {}, relativeTime(m.due, now))] },
         tagColumn,
         keysColumn,
-        textColumn("Unique key", "short", (m) => m.uniqueKey),
+        uniqueKeyColumn,
         bodyColumn,
         buttonsColumn(canChange, (m) => scheduledButtons(topic.name, m)),
       ],
@@ -75,7 +76,7 @@ export function subscribersView(route) {
 function topicView(route, requests, listParts) {
   const [, name, tab] = route.path;
   function render(page) {
-    const { topic, canChange } = page;
+    const { overview, topic, now, canChange } = page;
     const { list = page.list, toolbar, rows, none } = listParts(page);
     const lists = tabs(
       { name: "Messages", path: ["topics", name], total: topic.messages, current: !tab },
@@ -83,6 +84,7 @@ function topicView(route, requests, listParts) {
       { name: "Groups", path: ["topics", name, "groups"], total: topic.groups, current: tab === "groups" });
     return [
       heading({ trail: [["Topics", ["topics"]]], title: name, actions: canChange && !reservedTopic.test(name) && sendButton(name) }),
+      concernList(overview.concerns.filter((concern) => concern.topic === name && !concern.group), now),
       figures(topic),
       listCard({ route, list, header: [lists, toolbar], rows, none }),
     ];
