@@ -235,7 +235,7 @@ func openWhenFree(path string, wait time.Duration, opts engine.Options) (*engine
 }
 
 // Err returns nil while the broker can write, and otherwise why it cannot: ErrFailed,
-// ErrClosed, or ErrInvalid if it is read-only. It suits a health check. A store that
+// ErrCorrupt, ErrClosed, or ErrInvalid if it is read-only. It suits a health check. A store that
 // is full is healthy, since consumers can still drain it.
 func (b *Broker) Err() error { return b.engine.Err() }
 

@@ -71,9 +71,13 @@ func (g *gauges) observe(ctx context.Context, o metric.Observer) error {
 	if errors.Is(failure, mq.ErrClosed) {
 		return nil // A provider collects once more as it shuts down, which may be after the broker.
 	}
-	o.ObserveInt64(g.failed, oneIf(errors.Is(failure, mq.ErrFailed)), g.of())
+	hasFailed := errors.Is(failure, mq.ErrFailed) || errors.Is(failure, mq.ErrCorrupt)
+	o.ObserveInt64(g.failed, oneIf(hasFailed), g.of())
 	stats, err := g.broker.Stats(ctx)
-	if err != nil {
+	if err != nil && hasFailed { // After an error, a reader would export nothing, and so not the failure either.
+		g.observeConcerns(o, []mq.Concern{{Kind: mq.ConcernFailed, Urgent: true}})
+		return nil
+	} else if err != nil {
 		return fmt.Errorf("mqotel: %w", err)
 	}
 	g.observeStore(o, stats)

@@ -174,6 +174,18 @@ func TestAFailedStoreIsReported(t *testing.T) {
 	assert.Subset(t, r.metrics(), map[string]float64{"mq.store.failed": 1, "messaging.client.sent.messages failed orders send send mq": 1})
 }
 
+func TestAStoreThatDamageHasStoppedIsReported(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "queue.db")
+	r := newRig(t, must(mq.Open(path, mq.Options{Logger: slog.New(slog.DiscardHandler)})), mqotel.Options{})
+	defer r.b.Close()
+	if err := os.Truncate(path, 8192); err != nil {
+		t.Skip("this system cuts no mapped file:", err)
+	}
+	_, err := r.producer().Send(t.Context(), order())
+	require.Error(t, err)
+	assert.Subset(t, r.metrics(), map[string]float64{"mq.store.failed": 1, "mq.concerns failed true": 1})
+}
+
 // The alerts in docs/otel.md depend on these names.
 func TestPrometheusScrape(t *testing.T) {
 	registry := prometheus.NewRegistry()
