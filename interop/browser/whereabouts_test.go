@@ -62,7 +62,7 @@ func TestWhatHappenedToAnOrder(t *testing.T) {
 	p.openHit("the order")
 	p.seesExactly("td[data-label=Group]", "billing", "export", "mailer", "search")
 	p.seesStates("Dead letter", "In flight", "Acked", "Retrying")
-	p.seesExactly("td[data-label=Attempts]", "1", "1", "", "1")
+	p.seesExactly("td[data-label=Attempts]", "1", "1", "1", "1")
 	p.seesExactly(`td[data-label="Last error"]`, "card declined", "", "", "index is locked")
 	p.seesExactly("td[data-label=Saved]", "", `{"rows": 40}`, "", "")
 
