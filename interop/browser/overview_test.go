@@ -34,7 +34,7 @@ func TestOverviewShowsEveryConcernWithItsCause(t *testing.T) {
 	p.sees(".concerns .times", "Next try")
 	p.seesExactly(".heading .badge", "Needs attention now")
 
-	mqtest.Advance(t, a.broker, 15 * time.Second)
+	mqtest.Advance(t, a.broker, 15*time.Second)
 	p.seesExactly(".concerns .badge", "Outage", "No consumer", "Paused", "Dead letters")
 	p.seesExactly("td[data-label=Group]", "billing", "search", "archive", "mailer")
 	p.seesExactly("td[data-label=Status]", "OutageDead letters", "No consumerPaused", "Healthy", "Healthy")
@@ -56,7 +56,7 @@ func TestAHungHandlerShowsHowLongItHasHadItsMessage(t *testing.T) {
 	c := a.join("billing", "orders")
 	a.fill("orders", 3)
 	d := a.receive(c)
-	mqtest.Advance(t, a.broker, 90 * time.Second)
+	mqtest.Advance(t, a.broker, 90*time.Second)
 	p := a.open("")
 	p.seesExactly(".concerns .badge", "Stalled")
 	p.click("Pending work of billing")
