@@ -42,5 +42,3 @@ func (c Contest) Award(s *State, weight float64) {
 	l.unlist()
 	l.listAfter(&s.rounds.current.root)
 }
-
-func (m *slot) fits(others int) bool { return m.MaxBatch == 0 || others < m.MaxBatch }

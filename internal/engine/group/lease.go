@@ -88,8 +88,10 @@ const LapseCause = "not acknowledged in time"
 // Fits reports whether the message whose turn it is may join a batch of some others.
 func (s *State) Fits(others int) bool {
 	m := s.next()
-	return m == nil || m.MaxBatch == 0 || others < m.MaxBatch
+	return m == nil || m.fits(others)
 }
+
+func (m *slot) fits(others int) bool { return m.MaxBatch == 0 || others < m.MaxBatch }
 
 // Take makes l a lease on the message whose turn it is, and reports whether there is one. A renewed lease never lapses.
 func (s *State) Take(l *Lease, to *Member, now time.Time, renewed bool) bool {
