@@ -237,10 +237,14 @@ func (m *spaceModel) pipeOn(r *spaceReader, deliveries []*mq.Delivery) bool {
 }
 
 func (m *spaceModel) noteAnswered(r *spaceReader, d *mq.Delivery) {
-	bit := uint8(1) << r.group
+	bit, l := uint8(1)<<r.group, m.letters[groupMessage{r.group, d.Flag}]
+	isRedriven := l != nil && len(l.redriven) > 0
 	if o := m.open[topicNumber(d.Topic)][d.Flag]; o != nil && o.groups&bit != 0 && !o.waits() {
+		if isRedriven && o.optional&bit != 0 { // The copies look alike, so this may be the letter, of an original that will not come.
+			l.mayBeLost = true
+		}
 		m.finish(o, bit)
-	} else if l := m.letters[groupMessage{r.group, d.Flag}]; l != nil && len(l.redriven) > 0 {
+	} else if isRedriven {
 		l.redriven[0].endAfter(m.opts.Retention)
 		l.redriven = l.redriven[1:]
 	} else {
