@@ -104,7 +104,12 @@ func (l Leaf) place() place {
 }
 
 // Limit returns a key above all of the leaf's, or nil for the last leaf of its bucket.
-func (l Leaf) Limit() []byte { return l.place().limit }
+func (l Leaf) Limit() []byte {
+	if p := l.parent.page; p != nil && l.index+1 < p.count {
+		return p.key(l.index + 1)
+	}
+	return l.parent.at.limit
+}
 
 // CheckLeaf checks a leaf of plain values that has not been written since, and visits its entries.
 func (v Version) CheckLeaf(l Leaf, visit func(key, value []byte) error) error {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"strconv"
+	"strings"
 	"sync"
 	"testing"
 	"testing/synctest"
@@ -188,6 +189,17 @@ func TestEndlessReplacementsNeedNoMoreRoom(t *testing.T) {
 			assert.EqualValues(t, n-1, stats.Groups[0].Ended.Replaced)
 		})
 	}
+}
+
+func TestDelaysThatNeverFireLeaveNoKeysBehind(t *testing.T) {
+	inBubble(t, mq.Options{}, func(t *testing.T, r *rig) {
+		keys := strings.Fields("a b c d e f g h i j k l m n o p")
+		r.sendMany(2000, func(_ int, m *mq.Message) { m.UniqueKey, m.Keys, m.Replace, m.Delay = "key", keys, true, time.Hour })
+		time.Sleep(12 * time.Minute)
+		r.compact()
+		require.Less(t, r.stats().UsedBytes, int64(128<<10))
+		r.eachUpkeep(func() { require.Equal(t, []string{"1999"}, textsOf(collect(t, r.Lookup(t.Context(), "t", "p")))) })
+	})
 }
 
 func TestAMessageIsNeverBothReplacedAndRunInARace(t *testing.T) {

@@ -69,12 +69,13 @@ func (g *gappy) sendAndRemove() {
 	require.NoError(t, g.Log().Commit("wire", "t", 0, g.offsets[0]))
 	oneIn := []int{3, 20, 1000}[g.random.IntN(3)]
 	var stays []bool
+	before, expire := len(g.gone), oneIn > 3 || g.random.IntN(2) == 0
 	require.NoError(t, g.Update(t.Context(), func(tx *mq.Tx) error {
 		for n := range 1 + g.random.IntN(min(20*oneIn, 600)) {
 			m := mq.Message{Topic: "t", Keys: []string{"k"}, Body: []byte("m"), Queue: new(int32)}
 			*m.Queue = int32(g.random.IntN(1 + n/100%4))
 			stays = append(stays, g.random.IntN(oneIn) == 0 || len(g.stay)+n == 0)
-			if !stays[n] {
+			if !stays[n] && expire {
 				m.ExpireAt = time.Now().Add(time.Second)
 			}
 			require.NoError(t, g.p.SendTx(tx, m))
@@ -89,6 +90,9 @@ func (g *gappy) sendAndRemove() {
 			}
 		})
 	}))
+	for i := len(g.gone) - 1; i >= before && !expire; i-- {
+		g.abort(g.gone[i].ID)
+	}
 	time.Sleep(time.Hour)
 	// A send that needs most of the room has all garbage swept.
 	g.send(mq.Message{Topic: "ballast", Body: noiseBody(300 << 10)})

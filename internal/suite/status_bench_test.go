@@ -18,7 +18,7 @@ func inStoresOfJobs(b *testing.B, run func(b *testing.B, r *rig, ids []string)) 
 			r, ids := newRig(b), make([]string, 0, stored)
 			require.NoError(b, r.worker(mq.ConsumerOptions{}).Close())
 			for len(ids) < stored { // Keys lie anywhere in their index, so a commit of few rewrites a page for each.
-				batch := make([]mq.Message, min(stored, 25_000))
+				batch := make([]mq.Message, min(stored-len(ids), 16_000))
 				for i := range batch {
 					batch[i] = keyedJob(len(ids) + i)
 				}

@@ -99,7 +99,8 @@ type subject struct {
 
 // subjectAt takes the record from the caller, if that has a copy.
 func subjectAt(v *topics.View, offset int64, r record.Record) subject {
-	m := subject{record: r, hasNotes: v.Record(offset) != nil, expiry: clock.Never}
+	isInTopic := r != nil && offset >= v.Floor && !v.Removed(offset)
+	m := subject{record: r, hasNotes: isInTopic || v.Record(offset) != nil, expiry: clock.Never}
 	if !m.hasNotes {
 		var remains store.Remains
 		remains, m.hasNotes = store.RemainsAt(v.Snapshot, offset)

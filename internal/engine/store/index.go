@@ -165,9 +165,11 @@ func (s *Snapshot) Gaps(topicID, offset int64) iter.Seq[Gap] {
 
 // WasRemoved reports whether a topic's message is in RemovedFrom or in a Gap. It suits a caller that asks in log order.
 func (s *Snapshot) WasRemoved(topicID, offset int64) bool {
-	if s.Has(RemovedFrom(topicID), offset) {
-		return true
-	}
+	return s.Has(RemovedFrom(topicID), offset) || s.InGap(topicID, offset)
+}
+
+// InGap reports whether a Gap stands for a topic's message.
+func (s *Snapshot) InGap(topicID, offset int64) bool {
 	if s.Next(gapsOf(topicID), offset) != never {
 		for g := range s.Gaps(topicID, offset) {
 			return g.After < offset

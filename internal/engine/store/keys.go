@@ -24,6 +24,14 @@ type KeyEntry struct {
 	Offset      int64
 }
 
+// OfDelay is set in the Topic of an entry whose record waits for that topic, and is not in it.
+const OfDelay = 1 << 31
+
+// Matches reports whether the entry has the hash and the topic of another.
+func (e KeyEntry) Matches(want KeyEntry) bool {
+	return e.Hash == want.Hash && (e.Topic^want.Topic)&^OfDelay == 0
+}
+
 // Less gives the order of entries within a run.
 func (e KeyEntry) Less(other KeyEntry) bool {
 	return e.Hash < other.Hash || e.Hash == other.Hash && e.Offset < other.Offset
@@ -204,7 +212,7 @@ func (s *Snapshot) KeyHits(want KeyEntry) iter.Seq[int64] {
 			}
 			r := s.KeysAfter(run, after)
 			for e := r.Next(); e.Hash == want.Hash && e != RunEnd; e = r.Next() {
-				if e.Topic == want.Topic && !yield(e.Offset) {
+				if e.Matches(want) && !yield(e.Offset) {
 					return
 				}
 			}

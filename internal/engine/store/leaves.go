@@ -21,7 +21,7 @@ type uncheckedLeaves struct {
 	commit    boltfile.Version
 	leaves    []boltfile.Leaf
 	left      atomic.Int64
-	lastIndex atomic.Int64 // Keys mostly come in order, so indexOf tries this leaf first.
+	lastIndex [256]atomic.Int64 // The keys of each kind mostly come in order, so indexOf tries this leaf first.
 
 	mu      sync.Mutex
 	checked []bool
@@ -38,10 +38,14 @@ func (u *uncheckedLeaves) done() bool { return u == nil || u.left.Load() == 0 }
 // indexOf returns the leaf in which a key belonged at Open.
 func (u *uncheckedLeaves) indexOf(key []byte) int {
 	isBelow := func(i int) bool { return i == len(u.leaves)-1 || bytes.Compare(key, u.leaves[i].Limit()) < 0 }
-	i := int(u.lastIndex.Load())
+	last := &u.lastIndex[0]
+	if len(key) > 0 {
+		last = &u.lastIndex[key[0]]
+	}
+	i := int(last.Load())
 	if !isBelow(i) || i > 0 && isBelow(i-1) {
 		i = sort.Search(len(u.leaves), isBelow)
-		u.lastIndex.Store(int64(i))
+		last.Store(int64(i))
 	}
 	return i
 }

@@ -71,17 +71,34 @@ func (s *Snapshot) Record(offset int64) record.Record {
 // loneRecord spares a reader that jumps about the copy of a whole chunk for each record. It
 // returns nil where the whole chunk is better or needed, as for a second record from the same one.
 func (s *Snapshot) loneRecord(offset int64) record.Record {
-	if offset >= s.logEnd || s.cut.covers(offset) {
-		return nil
-	}
-	s.cut.seek(s.bucket(tableLog), offset)
-	if len(s.cut.pieces) < 2 {
-		return nil
-	}
-	if n := s.overlay.from(tableLog, numberKey(offset)); n != nil && int64(be.Uint64(n.key)) <= s.cut.key {
+	if s.cut.covers(offset) && offset != s.cut.from || !s.seekCut(offset) {
 		return nil
 	}
 	return s.cut.extract(offset)
+}
+
+// seekCut reports whether the chunk for an offset is one of several pieces in bbolt. It is then in cut.
+func (s *Snapshot) seekCut(offset int64) bool {
+	if offset >= s.logEnd {
+		return false
+	} else if !s.cut.covers(offset) {
+		s.cut.seek(s.bucket(tableLog), offset)
+	}
+	if len(s.cut.pieces) < 2 {
+		return false
+	}
+	n := s.overlay.from(tableLog, numberKey(offset))
+	return n == nil || int64(be.Uint64(n.key)) > s.cut.key
+}
+
+// ChunkKeyAt returns the Key of ChunkAt, if there is such a chunk, and copies none of it.
+func (s *Snapshot) ChunkKeyAt(offset int64) (int64, bool) {
+	if !s.chunk.covers(offset) && s.seekCut(offset) {
+		return s.cut.key, true
+	} else if c := s.ChunkAt(offset); c != nil {
+		return c.Key, true
+	}
+	return 0, false
 }
 
 // Prefetch has the kernel start reading the large pieces for a stretch of the

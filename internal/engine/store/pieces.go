@@ -37,6 +37,9 @@ func (c *cutChunk) seek(log *bolt.Bucket, offset int64) {
 	}
 	c.key = int64(be.Uint64(first))
 	for key := first; bytes.HasPrefix(key, first[:8]); key, value = cursor.Next() {
+		if len(c.pieces) == 1 { // It is often one for each page.
+			c.pieces = slices.Grow(c.pieces, maxPiecePages)
+		}
 		c.pieces = append(c.pieces, piece{key, value})
 	}
 }

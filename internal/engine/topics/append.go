@@ -104,7 +104,7 @@ func (tx *Tx) appendReady(t *Topic, d *Draft) {
 	if d.NewID {
 		indexed.ID = nil
 	}
-	tx.addKeys(t, offset, indexed)
+	tx.growKeys(AppendKeyEntries(tx.head.keys, t.id, offset, indexed))
 	tx.planExpiry(s, offset, indexed.ExpireAt)
 	if d.Record.StoreTime() > now {
 		tx.datedAhead = tx.Head.End
@@ -114,10 +114,10 @@ func (tx *Tx) appendReady(t *Topic, d *Draft) {
 	}
 }
 
-func (tx *Tx) addKeys(t *Topic, offset int64, indexed record.Indexed[[]byte]) {
-	before := len(tx.head.keys)
-	tx.head.keys = AppendKeyEntries(tx.head.keys, t.id, offset, indexed)
-	tx.keyEntries += len(tx.head.keys) - before
+// growKeys takes the entries that wait in memory, with some appended.
+func (tx *Tx) growKeys(keys []store.KeyEntry) {
+	tx.keyEntries += len(keys) - len(tx.head.keys)
+	tx.head.keys = keys
 }
 
 // planExpiry has a message that enters its topic expire, if its property names a time.
@@ -141,7 +141,7 @@ func (tx *Tx) appendDelayed(t *Topic, d *Draft) {
 	tx.Head.DelaysSent++
 	tx.stage(t).Tally.Delayed++
 	tx.nameByID(t, d)
-	tx.addKeys(t, d.Result.LogOffset, keysOfDelay(d.Indexed))
+	tx.growKeys(appendDelayEntries(tx.head.keys, t.id, d.Result.LogOffset, d.Indexed))
 }
 
 // HalfOwner is a producer group's part of the due index, above all ids.

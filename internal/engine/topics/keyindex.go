@@ -49,10 +49,14 @@ func AppendKeyEntries(entries []store.KeyEntry, topicID, offset int64, indexed r
 	return entries
 }
 
-// keysOfDelay returns what a delay is indexed by, under the topic that it waits for. A name leads to it from its id.
-func keysOfDelay(indexed record.Indexed[[]byte]) record.Indexed[[]byte] {
+// appendDelayEntries indexes a delay under the topic that it waits for. A name leads to it from its id.
+func appendDelayEntries(entries []store.KeyEntry, topicID, offset int64, indexed record.Indexed[[]byte]) []store.KeyEntry {
 	indexed.ID = nil
-	return indexed
+	all := AppendKeyEntries(entries, topicID, offset, indexed)
+	for i := len(entries); i < len(all); i++ {
+		all[i].Topic |= store.OfDelay
+	}
+	return all
 }
 
 // KeyCandidates returns the first max offsets, or all if that is negative, from want's on, that have want's hash.
@@ -68,7 +72,7 @@ func (v *Views) KeyCandidates(want store.KeyEntry, max int) (offsets []int64) {
 		}
 	}
 	for _, e := range h.keys {
-		if e.Hash == want.Hash && e.Topic == want.Topic && e.Offset >= want.Offset {
+		if e.Matches(want) && e.Offset >= want.Offset {
 			offsets = append(offsets, e.Offset)
 			if len(offsets) == max {
 				break
@@ -98,13 +102,13 @@ func (tx *Tx) writeKeyRun() {
 // KeyEntriesOf returns how many entries a stored record has in the key index.
 func KeyEntriesOf(r record.Record) int64 {
 	indexed := record.IndexedIn(r.Properties())
+	var few [4]store.KeyEntry
 	switch string(r.Topic()) {
 	case record.HalfTopic:
 		return 0
 	case record.ScheduleTopic:
-		indexed = keysOfDelay(indexed)
+		return int64(len(appendDelayEntries(few[:0], 0, r.LogOffset(), indexed)))
 	}
-	var few [4]store.KeyEntry
 	return int64(len(AppendKeyEntries(few[:0], 0, r.LogOffset(), indexed)))
 }
 
@@ -213,15 +217,19 @@ func planMerge(runs []store.KeyRun, roomIsShort bool) (int, store.KeyRun) {
 	return -1, store.KeyRun{}
 }
 
-// needsKeys reports whether a topic's entries for an offset may still be asked for.
-func (tx *Tx) needsKeys(rule Rule, offset int64) bool {
-	switch {
-	case rule.State == nil:
+// needsEntry reports whether an entry of a topic may still be asked for. Offsets come in no order here, so it
+// does not use Rule.Keeps, which would pass again and again over all the removals that the sweeper has just deleted.
+func (tx *Tx) needsEntry(rule Rule, e store.KeyEntry) bool {
+	if rule.State == nil {
 		return false
-	case rule.Keeps(tx.Snapshot, offset), rule.Tally.Delayed > 0 && tx.Contains(store.Waits, offset):
+	} else if e.Topic&store.OfDelay != 0 {
+		return rule.Tally.Delayed > 0 && tx.Contains(store.Waits, e.Offset)
+	}
+	isRemoved := func() bool { return tx.Contains(store.RemovedFrom(rule.ID), e.Offset) || tx.InGap(rule.ID, e.Offset) }
+	if e.Offset >= rule.Floor && (!rule.HasRemovals() || !isRemoved()) || rule.HasRow(tx.Snapshot, e.Offset) {
 		return true
 	}
-	return rule.Remembers(offset, tx.Head.Time) && store.MayHaveRecord(tx.Snapshot, offset) // Remains have names in their place.
+	return rule.Remembers(e.Offset, tx.Head.Time) && store.MayHaveRecord(tx.Snapshot, e.Offset) // Remains have names in their place.
 }
 
 // advanceMerge returns how many entries it has read.
@@ -246,13 +254,13 @@ func (tx *Tx) advanceMerge(runs []store.KeyRun, merged *store.KeyRun, budget int
 			}
 		}
 		end, heads[least] = heads[least], readers[least].Next()
-		if rule.State == nil || uint32(rule.ID) != end.Topic {
+		if id := int64(end.Topic &^ store.OfDelay); rule.State == nil || rule.ID != id {
 			rule = Rule{}
-			if t := tx.ByID(int64(end.Topic)); t != nil {
+			if t := tx.ByID(id); t != nil {
 				rule = tx.rule(t)
 			}
 		}
-		if tx.needsKeys(rule, end.Offset) {
+		if tx.needsEntry(rule, end) {
 			kept = append(kept, end)
 		}
 	}

@@ -63,7 +63,7 @@ func (l *Log) appendDelayKeys(entries []store.KeyEntry, r record.Record) []store
 	if string(r.Topic()) != record.ScheduleTopic {
 		return entries
 	} else if t := l.byName[string(TopicOf(r))]; t != nil {
-		return AppendKeyEntries(entries, t.id, r.LogOffset(), keysOfDelay(record.IndexedIn(r.Properties())))
+		return appendDelayEntries(entries, t.id, r.LogOffset(), record.IndexedIn(r.Properties()))
 	}
 	return entries
 }

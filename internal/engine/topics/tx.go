@@ -220,8 +220,8 @@ func (tx *Tx) SweepLimit(t *Topic) int64 {
 
 // Recheck has the sweeper look again at a record that has died after its turn.
 func (tx *Tx) Recheck(offset int64) {
-	if chunk := tx.ChunkAt(offset); chunk != nil {
-		tx.Add(store.ChunksToRecheck, chunk.Key)
+	if key, ok := tx.ChunkKeyAt(offset); ok {
+		tx.Add(store.ChunksToRecheck, key)
 	}
 }
 
