@@ -34,7 +34,7 @@ func TestStatusAndWait(t *testing.T) {
 		require.NoError(t, errors.Join(batch[0].Save(t.Context(), []byte("done\x1b[2J")), batch[0].Ack(), batch[1].Nack(mq.Permanent(errors.New("no route")))))
 		good := <-waited
 		assert.Zero(t, good.status)
-		assert.Regexp(t, `^ID +STATE +ATTEMPTS +DUE +ERROR +SAVED\n`+batch[0].ID+` +acked +0 +- +- +done[^\x1b]+\n$`, good.out)
+		assert.Regexp(t, `^ID +STATE +ATTEMPTS +DUE +ERROR +SAVED\n`+batch[0].ID+` +acked +1 +- +- +done[^\x1b]+\n$`, good.out)
 	})
 	dead := shell{}.run("wait", path, "g", "t", "bad", "--json")
 	assert.Equal(t, exitFailed, dead.status)

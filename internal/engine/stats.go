@@ -111,7 +111,7 @@ func (r *RoomStats) addTopic(c *delivery.Census, v *topics.View) {
 	if messages == 0 {
 		return
 	}
-	kept := max(v.BytesFrom(v.Floor)+(messages-v.CountFrom(v.Floor))*v.AverageSize(), 0)
+	kept := max(v.BytesFrom(v.Floor)+v.AverageSize(messages-v.CountFrom(v.Floor)), 0)
 	unconsumed := kept
 	if backlog, hasGroups := c.Backlog(v); hasGroups || v.IsTrace() {
 		unconsumed = min(backlog, kept)

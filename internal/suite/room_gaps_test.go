@@ -30,6 +30,7 @@ func TestExpiredMessagesLeaveNothingBehindOneThatStays(t *testing.T) {
 		work := r.stats().Groups[0]
 		require.Equal(t, []int64{1, rounds * each}, []int64{work.Ready, work.Ended.Expired})
 		require.Equal(t, []string{"stays"}, r.bodies("t"))
+		require.Less(t, r.stats().Room.Unconsumed, int64(500))
 	})
 }
 

@@ -146,14 +146,14 @@ func (c *Census) add(t tally, origins *retryOrigins) {
 		a := t.aheadIn(v, source)
 		bytes := v.BytesFrom(a.cursor)
 		if t.begun != a.removed {
-			bytes = max(bytes+(t.begun-a.removed)*v.AverageSize(), 0)
+			bytes = max(bytes+v.AverageSize(t.begun-a.removed), 0)
 		}
 		t.begun = 0 // They all count for the group's own topic.
 		b := c.backlogs[v]
 		c.backlogs[v] = backlog{b.groups + 1, b.toGet + v.CountFrom(a.cursor) - a.removed, max(b.bytes, bytes)}
 		if source == store.FromRetries && t.sharesRetries {
 			a.count, a.first = origins.between(v, t.topic, a.cursor, v.End)
-			bytes = a.count * v.AverageSize()
+			bytes = v.AverageSize(a.count)
 		}
 		t.Ready, t.oldest.Ready.Offset, behind = t.Ready+a.count, min(t.oldest.Ready.Offset, a.first), behind+bytes
 	}

@@ -1,6 +1,7 @@
 package topics
 
 import (
+	"math"
 	"slices"
 
 	"github.com/mq/mq/internal/engine/store"
@@ -206,10 +207,11 @@ func (v *View) BytesFrom(offset int64) int64 {
 	return size + count*MessageOverhead
 }
 
-// AverageSize returns the stored size of a message: of those from Floor on, if there are any.
-func (v *View) AverageSize() int64 {
+// AverageSize returns the stored size of n average messages: of those from Floor on, if there are any.
+// It rounds only the sum, since callers subtract that of very many removed ones.
+func (v *View) AverageSize(n int64) int64 {
 	if count := v.CountFrom(v.Floor); count > 0 {
-		return v.BytesFrom(v.Floor) / count
+		return int64(math.Round(float64(n) * float64(v.BytesFrom(v.Floor)) / float64(count)))
 	}
-	return v.bytes/max(v.entryCount(), 1) + MessageOverhead
+	return n * (v.bytes/max(v.entryCount(), 1) + MessageOverhead)
 }
