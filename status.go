@@ -70,7 +70,8 @@ type Status struct {
 //
 // It follows the message through its delay, its dead letter and a Redrive. It answers from the moment
 // the send returns for as long as the message is kept, and for ten minutes more, unless the store needs
-// that room. After that it gives ErrNotFound. So does a group that does not read the topic, except that a
+// that room, or the message came with an ID of its own, as from a RocketMQ client, and has been deleted.
+// After that it gives ErrNotFound. So does a group that does not read the topic, except that a
 // topic which has never had a group keeps its messages ready for any.
 func (b *Broker) Status(ctx context.Context, group, topic, idOrUniqueKey string) (Status, error) {
 	return statusOf(b.engine.Groups().Status(ctx, group, topic, idOrUniqueKey))

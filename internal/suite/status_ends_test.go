@@ -1,6 +1,7 @@
 package suite_test
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"math/rand/v2"
@@ -243,5 +244,20 @@ func TestSaveTellsOfAnAbortAndChangesNothing(t *testing.T) {
 		}), mq.ErrAborted)
 		require.ErrorIs(t, d.Save(ctx, []byte("30%")), mq.ErrAborted)
 		require.Equal(t, "10%", string(r.requireState(d.ID, mq.StateAborted).Saved))
+	})
+}
+
+func TestWaitReportsNoEndThatIsNotOnDiskYet(t *testing.T) {
+	inBubble(t, mq.Options{}, func(t *testing.T, r *rig) {
+		r.sendText("t", "job")
+		d, stalled := r.receive(r.worker(mq.ConsumerOptions{})), make(chan struct{})
+		defer close(stalled)
+		r.duringNextCommit(nil, func() { <-stalled })
+		require.NoError(t, d.Ack())
+		time.Sleep(time.Second)
+		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
+		defer cancel()
+		_, err := r.Wait(ctx, "g", "t", d.ID)
+		require.ErrorIs(t, err, context.DeadlineExceeded)
 	})
 }

@@ -115,7 +115,7 @@ func (q *query) awaitStored(ctx context.Context) error {
 		return nil
 	}
 	// Like any answer, an end holds on a full disk, and Close stores it.
-	if err := q.groups.queue.Flush(ctx); errors.Is(err, errs.Failed) {
+	if err := q.groups.queue.Flush(ctx); errors.Is(err, errs.Failed) || ctx.Err() != nil {
 		return err
 	}
 	return nil
