@@ -1,7 +1,6 @@
 package delivery
 
 import (
-	"cmp"
 	"slices"
 
 	"github.com/mq/mq/internal/engine/commit"
@@ -185,35 +184,5 @@ func (s *subscription) saveStretches(b *commit.Batch, added []stretch) {
 				pruneAt[source] = max(pruneAt[source], t.State().Swept+1)
 			}
 		}
-	}
-}
-
-// firstKnown returns the offset before which no message of a topic is kept or remembered.
-// A store that is short of room gives up remains early, and their stretches with them.
-func (g *Groups) firstKnown(b *commit.Batch, topic *topics.Topic) int64 {
-	const ample = 1 << 20
-	t := g.log.RuleOf(topic)
-	first := t.FirstRemembered(b.Head.Time)
-	if g.answerRoom.Text < ample {
-		first = max(first, store.FirstRemains(b.Snapshot))
-	}
-	first = min(first, t.Swept)
-	for _, h := range t.Holders() {
-		first = min(first, b.Next(store.RowsOf(h.ID), t.Born))
-	}
-	return first
-}
-
-// saveNotes writes each message's row once, however many groups have ended it.
-func (g *Groups) saveNotes(b *commit.Batch, notes []note) {
-	slices.SortStableFunc(notes, func(a, b note) int { return cmp.Compare(a.offset, b.offset) })
-	for len(notes) > 0 {
-		row := store.NotesAt(b.Snapshot, notes[0].offset)
-		for ; len(notes) > 0 && notes[0].offset == row.Offset; notes = notes[1:] {
-			n := notes[0].Note
-			n.Cause = g.errorText(n.Cause)
-			row.Add(n)
-		}
-		row.Put(b.Batch)
 	}
 }
