@@ -163,30 +163,45 @@ func requireWithdrawals(t *testing.T, data []byte) {
 	})
 }
 
-// TestTodaysSpecimenOpensWhole also writes the files of a new format version, if asked.
-func TestTodaysSpecimenOpensWhole(t *testing.T) {
+// specimenFiles returns a store as a kill and as Close leave it. It also writes them, if -specimen asks for that.
+func specimenFiles(t *testing.T, name string, build func(*testing.T) *rig) map[string][]byte {
 	files := map[string][]byte{}
 	synctest.Test(t, func(t *testing.T) {
-		r := buildSpecimen(t, 0)
-		addJobs(r)
-		addWithdrawals(r)
+		r := build(t)
 		files[".db.gz"] = contentsOf(t, r.path)
 		require.NoError(t, r.Close())
 		files["-closed.db.gz"] = contentsOf(t, r.path)
 	})
 	for suffix, data := range files {
-		requireWholeSpecimen(t, data)
-		requireJobs(t, data, 3)
-		requireWithdrawals(t, data)
-		requireSaved(t, data)
 		if *specimenPrefix != "" {
 			var packed bytes.Buffer
 			w := gzip.NewWriter(&packed)
 			require.NoError(t, errors.Join(errorOnly(w.Write(data)), w.Close()))
-			require.NoError(t, os.WriteFile(*specimenPrefix+suffix, packed.Bytes(), 0o600))
+			require.NoError(t, os.WriteFile(*specimenPrefix+name+suffix, packed.Bytes(), 0o600))
 		}
 	}
+	return files
 }
+
+func requireVersion3(t *testing.T, data []byte) {
+	requireWholeSpecimen(t, data)
+	requireJobs(t, data, 3)
+	requireWithdrawals(t, data)
+	requireSaved(t, data)
+}
+
+func TestTodaysSpecimenOpensWhole(t *testing.T) {
+	for _, data := range specimenFiles(t, "", func(t *testing.T) *rig {
+		r := buildSpecimen(t, 0)
+		addJobs(r)
+		addWithdrawals(r)
+		return r
+	}) {
+		requireVersion3(t, data)
+	}
+}
+
+func TestFormatVersion3OpensWhole(t *testing.T) { withVersion(t, 3, requireVersion3) }
 
 func TestFormatVersion2OpensWhole(t *testing.T) {
 	withVersion(t, 2, func(t *testing.T, data []byte) {

@@ -113,6 +113,18 @@ func DeleteFirst(t *testing.T, path, bucket string) {
 	})
 }
 
+// Kinds returns the kinds of state row that a closed store has.
+func Kinds(t *testing.T, path string) (kinds []byte) {
+	update(t, path, bolt.Options{}, func(tx *bolt.Tx) error {
+		rows := tx.Bucket([]byte("state")).Cursor()
+		for key, _ := rows.First(); key != nil; key, _ = rows.Seek([]byte{key[0] + 1}) {
+			kinds = append(kinds, key[0])
+		}
+		return nil
+	})
+	return kinds
+}
+
 // DeleteRows deletes all state rows of a kind.
 func DeleteRows(t *testing.T, path string, kind byte) {
 	update(t, path, bolt.Options{}, func(tx *bolt.Tx) error {
