@@ -4,7 +4,7 @@ go 1.25.0
 
 require (
 	github.com/apache/rocketmq-client-go/v2 v2.1.3-0.20251226070945-2173d070fd1b
-	github.com/mq/mq v0.0.0-20261231092241-3e072aabb762
+	github.com/mq/mq v0.0.0-20261231122829-2a36635f88d4
 	github.com/spf13/cobra v1.10.2
 	github.com/stretchr/testify v1.12.1
 	golang.org/x/sync v0.20.0

@@ -4,7 +4,7 @@ go 1.25.0
 
 require (
 	github.com/ThreeDotsLabs/watermill v1.5.1
-	github.com/mq/mq v0.0.0-20261231092241-3e072aabb762
+	github.com/mq/mq v0.0.0-20261231122829-2a36635f88d4
 	github.com/stretchr/testify v1.12.1
 )
 
