@@ -1,6 +1,7 @@
 package mq_test
 
 import (
+	"errors"
 	"go/ast"
 	"go/parser"
 	"go/token"
@@ -67,6 +68,9 @@ func mayImport(pkg, imported string) bool {
 
 func TestImportsGoDown(t *testing.T) {
 	listing, err := exec.Command("go", "list", "-f", `{{.ImportPath}} {{join .Imports " "}}`, "./...").Output()
+	if errors.Is(err, exec.ErrNotFound) {
+		t.Skip(err)
+	}
 	require.NoError(t, err)
 	relative := func(path string) string { return strings.TrimPrefix(strings.Replace(path, module, ".", 1), "./") }
 	for _, part := range parts {

@@ -37,8 +37,6 @@ func urlOf(t *testing.T, h http.Handler) string {
 	return server.URL + "/mq"
 }
 
-const testToken = "the-token-of-these-tests"
-
 // waysIn turn the path of a closed store into what stands for FILE.
 var waysIn = map[string]func(t *testing.T, path string) string{
 	"file": func(_ *testing.T, path string) string { return path },

@@ -18,6 +18,8 @@ import (
 
 const realStores = "../../testdata/rocketmq/"
 
+const testToken = "the-token-of-these-tests"
+
 // asCommand makes the test binary act as mqctl, for tests of signals and pipes.
 const asCommand = "MQCTL_TEST_AS_COMMAND"
 

@@ -117,7 +117,7 @@ func TestEachCommitFailsInTurn(t *testing.T) {
 				})
 			}
 			require.Greater(t, n, 20)
-			for _, kind := range commitKinds {
+			for _, kind := range commitKinds() {
 				if met[kind] == 0 { // Folds race with frames for their numbers, so a rare kind can dodge every n.
 					synctest.Test(t, func(t *testing.T) {
 						require.True(t, failOneCommit(t, filepath.Join(t.TempDir(), "queue.db"), fault, 1, kind).Load(), kind)

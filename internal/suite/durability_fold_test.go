@@ -35,7 +35,14 @@ const (
 	otherFold         = "other fold"
 )
 
-var commitKinds = []string{plainFrame, frameBesideFold, backgroundFold, foldOfFullJournal, otherFold}
+// commitKinds returns the kinds that a run on a small store must meet, and some more that need a background fold.
+func commitKinds(more ...string) []string {
+	kinds := []string{plainFrame, foldOfFullJournal, otherFold}
+	if !mapsAhead {
+		return kinds
+	}
+	return append(append(kinds, frameBesideFold, backgroundFold), more...)
+}
 
 // commitSorter tells the kinds apart, from what a store's hooks tell it.
 type commitSorter struct {
@@ -98,6 +105,7 @@ func specimenInFold(t *testing.T, n int) (killed []byte) {
 func TestSendsGoOnWhileAFoldIsBlockedUntilTheOtherHalfIsFull(t *testing.T) {
 	inBubble(t, mq.Options{}, func(t *testing.T, r *rig) {
 		const framesInHalf, sends = 256, 1200
+		r.makeRoomInMap(8 << 20)
 		var sent, foldBeganAt atomic.Int64
 		goOn := make(chan struct{})
 		require.NoError(t, testhook.Of(r.Broker).SetDisk(testhook.Disk{Fold: func(_ int64, commit func() error) error {
@@ -166,6 +174,7 @@ func TestCopiesAndChecksDuringAFoldHaveEverything(t *testing.T) {
 	for name, call := range calls {
 		t.Run(name, func(t *testing.T) {
 			inBubble(t, mq.Options{}, func(t *testing.T, r *rig) {
+				r.makeRoomInMap(2 << 20)
 				var kinds commitSorter
 				require.NoError(t, testhook.Of(r.Broker).SetDisk(testhook.Disk{MaxJournal: smallJournal, Fold: func(_ int64, commit func() error) error {
 					defer kinds.noteFold()()

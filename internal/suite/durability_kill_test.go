@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"bytes"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"io/fs"
@@ -74,6 +75,9 @@ func TestConfirmedFilesSurviveAKill(t *testing.T) {
 
 func netSourceFiles(t *testing.T) map[string][]byte {
 	goroot, err := exec.Command("go", "env", "GOROOT").Output()
+	if errors.Is(err, exec.ErrNotFound) {
+		t.Skip(err)
+	}
 	require.NoError(t, err)
 	files, dir := map[string][]byte{}, os.DirFS(filepath.Join(strings.TrimSpace(string(goroot)), "src", "net"))
 	require.NoError(t, fs.WalkDir(dir, ".", func(name string, entry fs.DirEntry, err error) error {

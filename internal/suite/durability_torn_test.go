@@ -310,7 +310,7 @@ func TestTornWritesLoseNothingConfirmed(t *testing.T) {
 	})
 	met := newTally(t)
 	require.Empty(t, disk.tearEachWrite(t, rand.New(rand.NewPCG(8, 0)), met))
-	for _, kind := range append(commitKinds, frameWithFold) {
+	for _, kind := range commitKinds(frameWithFold) {
 		require.Contains(t, met.counts, kind)
 	}
 	framedAt, reused := map[int]bool{}, false
@@ -341,7 +341,9 @@ func TestTornWritesOfASweepLoseNothingConfirmed(t *testing.T) {
 		w.traffic("second", 6)
 	})
 	require.Empty(t, disk.tearEachWrite(t, rand.New(rand.NewPCG(10, 0)), newTally(t)))
-	require.Positive(t, disk.swept)
+	if mapsAhead {
+		require.Positive(t, disk.swept)
+	}
 }
 
 func TestTornWritesLoseWithoutSyncs(t *testing.T) {
@@ -373,7 +375,7 @@ func TestTornWritesDuringRecoveryLoseNothingConfirmed(t *testing.T) {
 		}
 		require.Empty(t, runOnSimulatedDisk(t, killed, w.with(w.sectors), false, script).tearEachWrite(t, random, met), "after a kill in a %s", w.kind)
 	}
-	for _, kind := range commitKinds {
+	for _, kind := range commitKinds() {
 		require.Contains(t, seen, kind)
 	}
 }

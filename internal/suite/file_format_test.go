@@ -212,7 +212,7 @@ func TestUpgradeAddsNoRowsPastMaxBytes(t *testing.T) {
 		r := &rig{t: t, path: storeOf(t, old), opts: mq.Options{UnsafeNoSync: true, MaxBytes: int64(len(old))}}
 		r.open()
 		defer func() { require.NoError(t, r.Close()) }()
-		require.LessOrEqual(t, len(contentsOf(t, r.path)), len(old)+256<<10)
+		require.LessOrEqual(t, r.sizeOnDisk(), asFileSize(int64(len(old))+256<<10))
 		require.NoError(t, r.Compact(t.Context()))
 		rescued, lost := salvaged(t, r.fileImage())
 		require.Empty(t, lost)

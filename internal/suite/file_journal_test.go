@@ -132,6 +132,7 @@ func TestDamageToWhatWasConfirmedASecondAgoIsReported(t *testing.T) {
 	t.Parallel()
 	outcomes := newTally(t)
 	inBubble(t, mq.Options{Queues: 1}, func(t *testing.T, r *rig) {
+		r.makeRoomInMap(2 << 20)
 		random := rand.New(rand.NewPCG(12, 0))
 		var sentAt []time.Time
 		var kinds commitSorter

@@ -138,9 +138,7 @@ func TestAPathThatCannotBeAStoreIsNamed(t *testing.T) {
 func TestALinkToNowhereIsNotReplacedByAnEmptyStore(t *testing.T) {
 	dir := t.TempDir()
 	link, target := filepath.Join(dir, "link.db"), filepath.Join(dir, "volume", "queue.db")
-	if err := os.Symlink(target, link); err != nil {
-		t.Skip(err)
-	}
+	symlinkOrSkip(t, target, link)
 	b, err := mq.Open(link, mq.Options{})
 	if !assert.ErrorIs(t, err, fs.ErrNotExist) && b != nil {
 		require.NoError(t, b.Close())

@@ -108,12 +108,16 @@ func TestEachCallSurvivesAFileCutToNothing(t *testing.T) {
 
 func TestASecondOpenByAnotherNameIsLocked(t *testing.T) {
 	r := newRig(t)
-	for name, link := range map[string]func(string, string) error{"hard": os.Link, "symbolic": os.Symlink} {
-		if err := link(r.path, r.path+name); err != nil {
-			t.Skip("this system makes no such link:", err)
+	t.Run("hard", func(t *testing.T) {
+		if err := os.Link(r.path, r.path+"hard"); err != nil {
+			t.Skip("this system makes no hard link:", err)
 		}
-		require.ErrorIs(t, errorOnly(mq.Open(r.path+name, mq.Options{ReadOnly: name == "hard"})), mq.ErrLocked)
-	}
+		require.ErrorIs(t, errorOnly(mq.Open(r.path+"hard", mq.Options{ReadOnly: true})), mq.ErrLocked)
+	})
+	t.Run("symbolic", func(t *testing.T) {
+		symlinkOrSkip(t, r.path, r.path+"symbolic")
+		require.ErrorIs(t, errorOnly(mq.Open(r.path+"symbolic", mq.Options{})), mq.ErrLocked)
+	})
 }
 
 func TestAPanicInACommitIsNotCalledDamage(t *testing.T) {

@@ -244,7 +244,7 @@ func TestDropOldestCountsWhatEachGroupLost(t *testing.T) {
 }
 
 // quotaOverhead is how far docs/operations.md lets the file pass MaxBytes.
-func quotaOverhead(maxBytes int64) int64 { return 1<<20 + maxBytes/16 }
+func quotaOverhead(maxBytes int64) int64 { return asFileSize(maxBytes+maxBytes/16+1<<20) - maxBytes }
 
 func TestQuotaBoundsTheFile(t *testing.T) {
 	t.Parallel()

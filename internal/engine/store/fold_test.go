@@ -39,6 +39,15 @@ func withGatedStore(t *testing.T, test func(*testing.T, *gatedStore)) {
 			}
 			return <-g.gate
 		}})
+		if leastMap() == 0 { // A background fold needs room in the map, which this takes to 8 MiB.
+			for _, value := range [][]byte{make([]byte, 4<<20), nil} {
+				require.NoError(t, g.Write(func(b *Batch) Head {
+					b.Fold()
+					b.SetValue("ballast", value)
+					return g.want.head
+				}))
+			}
+		}
 		require.NoError(t, g.commit(func(*Batch) {})) // which makes the journal
 		for range 19 {
 			require.NoError(t, g.commit(func(b *Batch) {

@@ -183,7 +183,9 @@ func TestRandomBatchesAgreeWithAMap(t *testing.T) {
 			}
 			require.Positive(t, commits[false], "frames")
 			require.Positive(t, commits[true], "folds")
-			require.Positive(t, background.Load(), "background folds")
+			if leastMap() > 0 { // Otherwise the map of so small a store has no room for them.
+				require.Positive(t, background.Load(), "background folds")
+			}
 		})
 	}
 }
@@ -209,7 +211,8 @@ func writeBesideSnapshot(t *testing.T, random *rand.Rand, s *Store, want *conten
 	require.NoError(t, s.Write(func(b *Batch) Head {
 		want.change(random, b)
 		want.compare(t, random, b.Snapshot)
-		if (b.Folds() || b.IsBesideFold()) && !mapsAhead { // The fold may have to wait for every reader.
+		folds := b.Folds() || b.IsBesideFold() || want.head.Indexed != before.head.Indexed
+		if folds && !mapsAhead { // The fold may have to wait for every reader.
 			readOld()
 		}
 		return want.head
