@@ -23,6 +23,8 @@ type Request struct {
 	first   bool        // it found the inbox empty, so its caller must wake the writer or commit
 	claimed atomic.Bool // set by whoever comes first: the writer to apply it, or its caller to give up
 	taken   bool        // the writer has claimed it
+	awaited atomic.Bool // its caller is in Await, and so is sure to call released.resume
+	counted bool        // it is among the released
 	err     error
 	done    chan struct{} // closed at the end; nil if it is asynchronous
 }

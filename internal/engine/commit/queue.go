@@ -108,6 +108,8 @@ type Queue struct {
 	log   Log
 	inbox inbox
 
+	released released
+
 	commitAt atomic.Int64  // the steady time by which a commit must start
 	stopped  chan struct{} // closed when the last commit has been made
 	closeErr error         // that of the closing commits
@@ -119,6 +121,7 @@ type Queue struct {
 func New(s *store.Store, c *clock.Clock, log Log) *Queue {
 	q := &Queue{store: s, clock: c, log: log, stopped: make(chan struct{})}
 	q.inbox.kick, q.role, q.head, q.groupLimit = make(chan struct{}, 1), make(chan struct{}, 1), s.Head(), maxGroup
+	q.released.none = make(chan struct{}, 1)
 	q.commitAt.Store(clock.Never)
 	return q
 }
@@ -208,6 +211,7 @@ func (q *Queue) Await(ctx context.Context, r *Request) error {
 	if r.first && !q.commitInline() {
 		q.Poke()
 	}
+	r.awaited.Store(true)
 	if cancelled := ctx.Done(); cancelled != nil {
 		select {
 		case <-r.done:
@@ -217,7 +221,7 @@ func (q *Queue) Await(ctx context.Context, r *Request) error {
 			}
 		}
 	}
-	<-r.done
+	q.released.resume(r)
 	return r.err
 }
 

@@ -7,7 +7,6 @@ import (
 	"log/slog"
 	"runtime"
 	"slices"
-	"time"
 
 	"github.com/mq/mq/internal/clock"
 	"github.com/mq/mq/internal/engine/space"
@@ -65,9 +64,7 @@ func (q *Queue) run() {
 		case q.sleepUntilDuty():
 			continue
 		}
-		start := time.Now()
-		expected := q.commitNext()
-		q.awaitSenders(expected, time.Since(start)/3)
+		q.awaitSenders(q.commitNext())
 	}
 }
 
@@ -101,16 +98,15 @@ func (q *Queue) nextDuty() int64 {
 	return max(due, q.pausedUntil)
 }
 
-// awaitSenders yields while the callers just released come back with their next
-// sends. Otherwise they would split into two groups that take turns at the disk.
-// If coming back takes a good part of a commit, that split is the faster way, so
-// it gives up after a time.
-func (q *Queue) awaitSenders(expected int64, limit time.Duration) {
+// awaitSenders lets the callers just released come back with their next sends. Otherwise they
+// would split into groups that take turns at the disk. It sleeps until each has run, since
+// a writer that only yields may keep their thread off the processor. Then it yields while more arrive.
+func (q *Queue) awaitSenders(expected int64) {
 	const patience = 32
-	start := time.Now()
+	q.released.await()
 	for seen, idle := int64(-1), 0; idle < patience; idle++ {
 		queued := q.inbox.queued.Load()
-		if queued >= expected || queued > 0 && time.Since(start) > limit {
+		if queued >= expected {
 			return
 		} else if queued > seen {
 			seen, idle = queued, 0
@@ -204,7 +200,7 @@ func (q *Queue) end(requests []*Request, commitErr error) (woken int64) {
 			continue
 		}
 		r.err = r.Op.Done(err)
-		close(r.done)
+		q.released.release(r)
 		woken++
 	}
 	if freed > 0 {

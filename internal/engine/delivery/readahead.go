@@ -14,7 +14,7 @@ import (
 
 const (
 	// All members together read about this far ahead, or one record each.
-	readAheadBytes = 4 << 20
+	readAheadBytes = 16 << 20
 	// A record that is looked at counts this much besides its bytes.
 	lookCost = 64
 	// The disk is asked for a backlog this far ahead.

@@ -34,7 +34,7 @@ const (
 	// A larger batch goes straight to bbolt: writing it twice would cost more than a second sync.
 	maxFrame = 128 << 10
 	// Each row of a fold may rewrite a page, so this bounds how long one takes.
-	maxUnfoldedRows = 2048
+	maxUnfoldedRows = 4096
 	// A frame's header and head take no more than this.
 	frameOverhead = 256
 )
