@@ -64,6 +64,7 @@ type Engine struct {
 	halves    *timers.Halves
 	tickers   *timers.Tickers
 	retention *reclaim.Retention
+	counter   *reclaim.Counter
 	passer    *reclaim.Passer
 	sweeper   *reclaim.Sweeper
 	shrinker  *repair.Shrinker // nil unless the file is to shrink by itself
@@ -104,11 +105,11 @@ func assemble(s *store.Store, opts Options) (*Engine, error) {
 		return nil, err
 	}
 	e.halves, e.tickers = timers.NewHalves(e.queue, e.log), timers.NewTickers(e.log, e.clock)
-	e.retention = reclaim.NewRetention(e.log, e.groups, opts.Retention)
+	e.retention, e.counter = reclaim.NewRetention(e.log, e.groups, opts.Retention), reclaim.NewCounter(e.log, e.groups)
 	e.passer, e.sweeper = reclaim.NewPasser(e.log, e.groups), reclaim.NewSweeper(e.log, s)
 	e.room = &room{Engine: e, evict: reclaim.Evict{Log: e.log, Groups: e.groups}}
 	e.queue.Connect((*parts)(e), e.room,
-		e.groups.Purge(), e.retention, reclaim.Counter(e.log, e.groups), reclaim.Orphans(e.log), repair.Conversion(e.log),
+		e.groups.Purge(), e.retention, e.counter, reclaim.Orphans(e.log), repair.Conversion(e.log),
 		e.timers, e.passer, e.groups.DeadLetters())
 	return e, nil
 }

@@ -215,7 +215,8 @@ func (r *room) catchUp() {
 	const checkEvery, fewFree, enoughFree = 8 << 20, 6 << 20, 12 << 20
 	size := r.store.Size()
 	r.checkedSize = min(r.checkedSize, size)
-	if isShort := r.isBehind && r.store.Free() < fewFree; !isShort && size < r.checkedSize+checkEvery {
+	isShort := r.isBehind && r.store.Free() < fewFree
+	if !isShort && (size < r.checkedSize+checkEvery || !r.counter.HasCaughtUp()) {
 		return
 	}
 	r.checkedSize, r.isBehind = size, false

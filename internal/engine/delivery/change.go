@@ -208,7 +208,12 @@ func (g *Groups) detachRetries(b *commit.Batch, s *subscription, end int64) {
 		cursor, work = s.Cursors[store.FromRetries], s.unfinishedLocked()
 	})
 	ahead, _ := g.origins.between(g.log.In(b).View(s.sources[store.FromRetries]), s.topic().Name(), cursor, end)
-	rows := slices.DeleteFunc(slices.Collect(work.rows(b.Snapshot, 0)), func(row group.Row) bool { return row.Source != store.FromRetries })
+	var retries []int64
+	for row := range work.rows(b.Snapshot, 0) {
+		if row.Source == store.FromRetries {
+			retries = append(retries, row.Offset)
+		}
+	}
 	edit := func(row *store.Subscription) {
 		row.Cursors[store.FromRetries] = end
 		row.Ledger.Counts[group.Skipped] += ahead
@@ -216,7 +221,7 @@ func (g *Groups) detachRetries(b *commit.Batch, s *subscription, end int64) {
 	g.stageEdit(s, edit, func() {
 		s.jumpLocked(store.FromRetries, end, group.Skipped, ahead)
 		s.sources[store.FromRetries] = nil
-		_, _ = s.endLocked(rows, group.Skipped) // A member that comes to a row that is left finds no record, and finishes it.
+		_, _ = s.endLocked(retries, group.Skipped) // A member that comes to a row that is left finds no record, and finishes it.
 	})
 }
 

@@ -58,12 +58,12 @@ func (d *drops) DropBefore(b *commit.Batch, t *topics.Topic, before int64) (rows
 		at, work := r.dropAhead(before)
 		cursor := at.Cursors[store.FromTopic]
 		positions = append(positions, at)
-		var old []group.Row
+		var old []int64
 		for row := range work.rows(b.Snapshot, 0) {
 			if row.Offset >= before || rows+len(old) >= MaxDropped {
 				break
 			} else if row.Source == r.source {
-				old = append(old, row)
+				old = append(old, row.Offset)
 			}
 		}
 		dropped := r.endRows(old, group.Dropped)
@@ -158,9 +158,9 @@ func (r reader) dropAhead(offset int64) (at store.Position, work unfinished) {
 // endRows ends messages wherever they stand behind their keys, and returns their
 // offsets. It leaves alone those that a commit is finishing. It is for the writer,
 // which alone may take the mutex inside a snapshot.
-func (s *subscription) endRows(rows []group.Row, why group.Reason) (ended []int64) {
+func (s *subscription) endRows(offsets []int64, why group.Reason) (ended []int64) {
 	const perLock = 256
-	for page := range slices.Chunk(rows, perLock) {
+	for page := range slices.Chunk(offsets, perLock) {
 		s.groups.locked(func() {
 			finished, err := s.endLocked(page, why)
 			store.Check(err)
@@ -175,11 +175,11 @@ func (d *drops) ForgetMissing(b *commit.Batch, lost func(groupName string, offse
 	g := d.groups
 	for _, subscriptions := range g.byName {
 		for _, s := range subscriptions { // Nothing else runs, so its own reads need no lock.
-			var missing []group.Row
+			var missing []int64
 			for row := range s.unfinishedLocked().rows(b.Snapshot, 0) {
 				if b.Record(row.Offset) == nil {
 					lost(s.group, row.Offset)
-					missing = append(missing, row)
+					missing = append(missing, row.Offset)
 				}
 			}
 			s.endRows(missing, group.Damaged)

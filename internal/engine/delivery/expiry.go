@@ -71,7 +71,7 @@ func (e *expiries) Expire(b *commit.Batch, t *topics.Topic, offset int64, r reco
 		store.Check(err)
 		switch {
 		case status.Unfinished() && status != group.Leased:
-			_, err := reader.endLocked([]group.Row{{Offset: offset}}, group.Expired)
+			_, err := reader.endLocked([]int64{offset}, group.Expired)
 			store.Check(err)
 			e.noteUnfinishedLocked(reader.subscription, offset)
 		case reader.isBroadcast():

@@ -181,9 +181,9 @@ type offsetMove struct {
 
 type readerMove struct {
 	readerState
-	// The offsets take the place of these rows. Those from the floor on must go
+	// The offsets take the place of the rows at these log offsets. Those from the floor on must go
 	// in one step with the move of the cursor, and those that hold records need not.
-	inTopic, held []group.Row
+	inTopic, held []int64
 	wasInheriting bool // Some of its rows had yet to come.
 }
 
@@ -229,9 +229,9 @@ func (m *offsetMove) plan(v *topics.View) {
 			}
 			switch {
 			case row.Offset >= v.Floor:
-				r.inTopic = append(r.inTopic, row)
+				r.inTopic = append(r.inTopic, row.Offset)
 			case rec == nil || rec.QueueID() == m.queue && rec.QueueOffset() < m.offset:
-				r.held = append(r.held, row)
+				r.held = append(r.held, row.Offset)
 			default: // Below the floor, a row keeps its record until an offset passes it.
 			}
 		}
@@ -303,11 +303,11 @@ func (g *Groups) releaseHeld(move *offsetMove) (err error) {
 	return nil
 }
 
-func (r *readerMove) finishLocked(rows []group.Row) error {
+func (r *readerMove) finishLocked(offsets []int64) error {
 	if r.retired {
 		return nil
 	}
-	_, err := r.endLocked(rows, group.Unknown)
+	_, err := r.endLocked(offsets, group.Unknown)
 	return err
 }
 

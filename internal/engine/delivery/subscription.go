@@ -172,15 +172,15 @@ func (s *subscription) unfinishedLocked() unfinished {
 }
 
 // endLocked ends messages without their holders' consent, and returns the offsets of those that were unfinished.
-func (s *subscription) endLocked(rows []group.Row, why group.Reason) (ended []int64, err error) {
+func (s *subscription) endLocked(offsets []int64, why group.Reason) (ended []int64, err error) {
 	defer s.changedLocked()
-	for _, row := range rows {
-		unfinished, err := s.state.End(row.Offset, why)
+	for _, offset := range offsets {
+		unfinished, err := s.state.End(offset, why)
 		if err != nil {
 			return nil, err
 		}
 		if unfinished {
-			ended = append(ended, row.Offset)
+			ended = append(ended, offset)
 		}
 	}
 	return ended, nil

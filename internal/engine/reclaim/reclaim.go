@@ -56,20 +56,24 @@ func (o *orphans) Run(b *commit.Batch) {
 	})
 }
 
-// counter is the Job that keeps each topic's count of held messages up with its floor.
-type counter struct {
+// Counter is the Job that keeps each topic's count of held messages up with its floor.
+type Counter struct {
 	log    *topics.Log
 	groups *delivery.Groups
+	hasRun bool
 	behind bool // its last step has left rows to count
 }
 
-// Counter returns that Job.
-func Counter(log *topics.Log, groups *delivery.Groups) commit.Job {
-	return &counter{log: log, groups: groups}
+// NewCounter returns one.
+func NewCounter(log *topics.Log, groups *delivery.Groups) *Counter {
+	return &Counter{log: log, groups: groups}
 }
 
+// HasCaughtUp is false while a census may have very many rows to scan, as when Open has raised a floor far.
+func (c *Counter) HasCaughtUp() bool { return c.hasRun && !c.behind }
+
 // Due asks for a commit only if Stats might otherwise have many rows to scan.
-func (c *counter) Due(clock.Instant) int64 {
+func (c *Counter) Due(clock.Instant) int64 {
 	const patience = time.Second
 	if c.behind {
 		return 0
@@ -82,7 +86,8 @@ func (c *counter) Due(clock.Instant) int64 {
 	return clock.Never
 }
 
-func (c *counter) Run(b *commit.Batch) {
+// Run counts some rows.
+func (c *Counter) Run(b *commit.Batch) {
 	if !isRunning(b) {
 		return
 	}
@@ -92,7 +97,7 @@ func (c *counter) Run(b *commit.Batch) {
 			budget -= c.log.In(b).CountHeld(t, budget)
 		}
 	}
-	c.behind = budget <= 0
+	c.hasRun, c.behind = true, budget <= 0
 }
 
 // Passer is the Job that moves cursors and floors past removed messages.

@@ -35,7 +35,7 @@ func inBubble(t *testing.T, keep time.Duration, test func(*testing.T, *rig)) {
 func wire(t *testing.T, parts *enginetest.Rig, keep time.Duration) *rig {
 	r := &rig{parts, t, reclaim.NewRetention(parts.Log, parts.Groups, keep), reclaim.Evict{Log: parts.Log, Groups: parts.Groups}}
 	passer, sweeper := reclaim.NewPasser(r.Log, r.Groups), reclaim.NewSweeper(r.Log, r.Store)
-	r.Connect(r.Groups.Purge(), r.retention, reclaim.Counter(r.Log, r.Groups), reclaim.Orphans(r.Log), passer)
+	r.Connect(r.Groups.Purge(), r.retention, reclaim.NewCounter(r.Log, r.Groups), reclaim.Orphans(r.Log), passer)
 	r.OnSave = func(b *commit.Batch) {
 		passer.Save(b)
 		r.retention.Save(b, r.Groups.Save(b))
