@@ -70,7 +70,7 @@ func NewCounter(log *topics.Log, groups *delivery.Groups) *Counter {
 }
 
 // HasCaughtUp is false while a census may have very many rows to scan, as when Open has raised a floor far.
-func (c *Counter) HasCaughtUp() bool { return c.hasRun && !c.behind }
+func (c *Counter) HasCaughtUp() bool { return len(c.log.Uncounted()) == 0 || c.hasRun && !c.behind }
 
 // Due asks for a commit only if Stats might otherwise have many rows to scan.
 func (c *Counter) Due(clock.Instant) int64 {

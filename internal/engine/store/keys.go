@@ -2,7 +2,6 @@ package store
 
 import (
 	"bytes"
-	"cmp"
 	"iter"
 	"math"
 	"slices"
@@ -35,14 +34,6 @@ func (e KeyEntry) Matches(want KeyEntry) bool {
 // Less gives the order of entries within a run.
 func (e KeyEntry) Less(other KeyEntry) bool {
 	return e.Hash < other.Hash || e.Hash == other.Hash && e.Offset < other.Offset
-}
-
-// Compare is Less for sorting.
-func (e KeyEntry) Compare(other KeyEntry) int {
-	if e.Hash != other.Hash {
-		return cmp.Compare(e.Hash, other.Hash)
-	}
-	return cmp.Compare(e.Offset, other.Offset)
 }
 
 // RunStart and RunEnd are the places before and after all entries of a run.

@@ -91,12 +91,23 @@ func (tx *Tx) writeKeyRun() {
 	if len(tx.head.keys) == 0 {
 		return
 	}
-	entries := slices.Clone(tx.head.keys) // Readers share the original.
-	slices.SortFunc(entries, store.KeyEntry.Compare)
-	entries = slices.Compact(entries)
+	entries := slices.Compact(sortedByHash(tx.head.keys))
 	run := store.KeyRun{ID: tx.NewID(), From: tx.Head.Indexed, To: tx.Head.End, Weight: int64(len(entries)), Entries: int64(len(entries))}
 	tx.PutKeys(run.ID, store.RunStart, entries, store.RunEnd)
 	tx.setRuns(append(slices.Clone(tx.head.runs), run))
+}
+
+// sortedByHash returns a sorted copy of entries that are in log order, which it keeps within a hash.
+func sortedByHash(entries []store.KeyEntry) []store.KeyEntry {
+	places, sorted := make([]uint64, len(entries)), make([]store.KeyEntry, len(entries))
+	for i, e := range entries {
+		places[i] = uint64(e.Hash)<<32 | uint64(i)
+	}
+	slices.Sort(places)
+	for i, place := range places {
+		sorted[i] = entries[uint32(place)]
+	}
+	return sorted
 }
 
 // KeyEntriesOf returns how many entries a stored record has in the key index.
