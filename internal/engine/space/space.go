@@ -113,8 +113,8 @@ func (g Gauge) PastQuota(line Line, c Cost) int64 {
 	if g.MaxBytes == Unlimited {
 		return math.MinInt64
 	}
-	if line == Freeing {
-		return c.Bytes + c.Rewritten - c.Largest - g.Spare
+	if line == Freeing { // Only one message's copy may pass the scratch room. Work with several can be split.
+		return c.Bytes + c.Rewritten - max(g.Spare, c.Largest+min(g.Spare, maxLeeway))
 	}
 	added := c.Bytes + max(c.Rewritten-g.Scratch/2, 0) + charged(g.Deliveries+c.Deliveries) - charged(g.Deliveries)
 	past := g.Used + charged(g.Deliveries) + withHeaders(min(added, max(c.Bytes, Capacity(g.MaxBytes)))) - g.MaxBytes

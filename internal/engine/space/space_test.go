@@ -124,3 +124,11 @@ func TestGarbageCountsBeforeItBreaksTheBound(t *testing.T) {
 		assert.True(t, space.IsMostlyDead(2*live+32*mib, live+32*mib), live)
 	}
 }
+
+func TestOnlyTheCopyOfOneMessagePassesTheScratchRoom(t *testing.T) {
+	const large = 1_000_000
+	g := space.Gauge{MaxBytes: 64 << 20, Used: 64 << 20, Scratch: 2688 << 10, Spare: 2688 << 10}
+	assert.LessOrEqual(t, g.PastQuota(space.Freeing, space.Cost{Bytes: g.Spare, Largest: large}), int64(0))
+	assert.Positive(t, g.PastQuota(space.Freeing, space.Cost{Bytes: 3205 << 10, Largest: large}))
+	assert.LessOrEqual(t, g.PastQuota(space.Freeing, space.Cost{Bytes: 4 * large, Rewritten: 16 << 10, Largest: 4 * large}), int64(0))
+}
