@@ -26,8 +26,7 @@ type room struct {
 	diskFullAt  int64               // when a commit last found the disk full
 	copies      int                 // how many temporary copies of the store lie beside it
 	relieveFrom int64               // freeing was in vain, and is not worth trying again before so much is used
-	checkedSize int64               // the file's size when its garbage was last counted
-	isBehind    bool                // the file was mostly dead then, and freeing some of that has worked
+	arrears     arrears
 	explanation explanation
 	shortage    shortage
 }
@@ -206,28 +205,6 @@ func (r *room) Relieve() {
 			_ = r.evictUntil(enough, 0, false)
 		}
 		r.relieveFrom = r.log.UsedNow() + g.Margin()/2
-	}
-}
-
-// catchUp makes up for a sweeper that has fallen behind. While the file is mostly dead, it
-// frees garbage in line whenever free pages run short, so that no traffic can grow the file.
-func (r *room) catchUp() {
-	const checkEvery, fewFree, enoughFree = 8 << 20, 6 << 20, 12 << 20
-	size := r.store.Size()
-	r.checkedSize = min(r.checkedSize, size)
-	isShort := r.isBehind && r.store.Free() < fewFree
-	if !isShort && (size < r.checkedSize+checkEvery || !r.counter.HasCaughtUp()) {
-		return
-	}
-	r.checkedSize, r.isBehind = size, false
-	if !space.IsMostlyDead(size, size) {
-		return
-	}
-	// The commit that follows meets any error again, and reports it.
-	if stats, err := r.count(); err == nil && space.IsMostlyDead(size, stats.dead()+r.store.Free()) {
-		r.sweeper.Hurry()
-		enough := func() bool { return r.store.Free() >= enoughFree }
-		r.isBehind = r.reclaimUntil(enough) == nil && enough()
 	}
 }
 

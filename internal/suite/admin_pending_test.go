@@ -245,20 +245,22 @@ func TestOpenWaitsForTheLock(t *testing.T) {
 	})
 }
 
-// BenchmarkSteering reports each call's time with a million waiting messages over its time with a thousand.
+// BenchmarkSteering reports each call's time with a million waiting messages over its time with a tenth of that, and with a thousand.
 //
 // Run it with: go test -run '^$' -bench Steering -benchtime 200x
 func BenchmarkSteering(b *testing.B) {
-	small, large := newSteeredBacklog(b, 1000), newSteeredBacklog(b, million)
+	small, tenth, large := newSteeredBacklog(b, 1000), newSteeredBacklog(b, million/10), newSteeredBacklog(b, million)
 	for _, name := range []string{"Scheduled", "Pending", "Cancel", "RetryNow"} {
 		b.Run(name, func(b *testing.B) {
-			var smallTime, largeTime time.Duration
+			var smallTime, tenthTime, largeTime time.Duration
 			for b.Loop() {
 				smallTime += small.time(name)
+				tenthTime += tenth.time(name)
 				largeTime += large.time(name)
 			}
 			b.ReportMetric(0, "ns/op")
 			b.ReportMetric(inMillis(largeTime)/float64(b.N), "ms")
+			b.ReportMetric(float64(largeTime)/float64(tenthTime), "x-growth")
 			b.ReportMetric(float64(largeTime)/float64(smallTime), "million/thousand")
 		})
 	}

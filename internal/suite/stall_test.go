@@ -82,6 +82,22 @@ func BenchmarkStall(b *testing.B) {
 	}
 }
 
+func TestASmallSendWaitsForOnlyOneStepOfCatchingUp(t *testing.T) {
+	r := newRig(t, mq.Options{Retention: -1, UnsafeNoSync: true})
+	r.sendNumbered("t", 0, 20_000, 4000)
+	r.worker(mq.ConsumerOptions{Start: mq.Latest})
+	r.reopen()
+	start := r.stats().UsedBytes
+	used := start
+	for range 20 {
+		r.sendText("other", "small")
+		before := used
+		used = r.stats().UsedBytes
+		require.Less(t, before-used, int64(5<<20), "freed for one send")
+	}
+	require.Greater(t, start-used, int64(6<<20), "freed in all")
+}
+
 func inMillis(d time.Duration) float64 { return d.Seconds() * 1000 }
 
 // builtRig fills a store that keeps no history without syncs, and opens it with them.

@@ -22,6 +22,8 @@ const (
 const (
 	JobRows  = 512
 	jobBytes = 1 << 20
+	// ChoreRows is for clearing up, which keeps no message waiting.
+	ChoreRows = 128
 )
 
 // Batch is one commit while it is being built.

@@ -290,12 +290,12 @@ func (g *Groups) applyMove(move *offsetMove) (bool, error) {
 // releaseHeld deletes the rows that the new offset has passed, a commit's worth at a time.
 func (g *Groups) releaseHeld(move *offsetMove) (err error) {
 	for _, r := range move.readers {
-		for rows := range slices.Chunk(r.held, commit.JobRows) {
+		for rows := range slices.Chunk(r.held, commit.ChoreRows) {
 			g.locked(func() { err = r.finishLocked(rows) })
 			if err != nil {
 				return err
 			}
-			if len(r.held) > commit.JobRows {
+			if len(r.held) > commit.ChoreRows {
 				_ = g.queue.Flush(context.Background()) // It only sets the pace, since the rows are written behind.
 			}
 		}

@@ -40,7 +40,7 @@ func (p *purge) Run(b *commit.Batch) {
 	}
 	b.Progress = true
 	b.OnPublish(p.publish)
-	budget := commit.JobRows
+	budget := commit.ChoreRows
 	for _, s := range p.retired {
 		budget -= p.step(b, s, budget)
 		if budget <= 0 {

@@ -40,7 +40,7 @@ func (o *orphans) Run(b *commit.Batch) {
 	tx, next, seen := o.log.In(b), int64(0), 0
 	b.Head.Orphans, b.Progress = false, true
 	for w := range b.WaitsFrom(o.from) {
-		if seen == commit.JobRows {
+		if seen == commit.ChoreRows {
 			b.Head.Orphans, next = true, w.Offset
 			break
 		}
@@ -91,7 +91,7 @@ func (c *Counter) Run(b *commit.Batch) {
 	if !isRunning(b) {
 		return
 	}
-	budget := 2 * commit.JobRows
+	budget := 2 * commit.ChoreRows
 	for t := range c.log.Uncounted() {
 		if budget > 0 {
 			budget -= c.log.In(b).CountHeld(t, budget)

@@ -13,8 +13,10 @@ import (
 
 const (
 	minSweep = 256 << 10 // Less is not worth rewriting pages for.
+	// Finding the row that holds a record takes as long as reading so many bytes.
+	lookupEffort = 1024
 	// Step is how much a commit frees when room is wanted now.
-	Step = 8 << 20
+	Step = 2 << 20
 )
 
 // Sweeper deletes dead records, with their rows and index entries. It frees just ahead of need,
@@ -26,7 +28,7 @@ type Sweeper struct {
 	log   *topics.Log
 	store *store.Store
 	round round
-	// hurried lifts the limit on what a commit may read, until no garbage is left.
+	// hurried lifts the limit on what a fold may read, until no garbage is left.
 	hurried bool
 	// missed is the size of the folds in line that could not sweep, because they came during another.
 	missed int64
@@ -63,7 +65,7 @@ func (s *Sweeper) Sweep(b *commit.Batch) {
 	if wanted >= minSweep {
 		step := &sweep{Batch: b, tx: tx, log: s.log, round: &s.round, wanted: wanted, effort: 2 * wanted, removed: map[*topics.Topic][]int64{}}
 		step.filters = delivery.NewPastFilters(b.Snapshot)
-		if s.hurried {
+		if s.hurried && b.Purpose == commit.Routine { // Whoever asks for a Reclaiming commit can ask for another.
 			step.effort = math.MaxInt64
 		}
 		b.OnPublish(func(stored bool) {
@@ -262,8 +264,8 @@ func (s *sweep) visit(offset int64, share int) (upTo int64, done bool) {
 		return max(offset, min(first, s.Head.Indexed)-1), true // The offset's own chunk is gone.
 	}
 	key := chunk.Key
-	s.spend(chunk.Size())
 	v := judge(s.Snapshot, chunk, s.log.RuleFor)
+	s.spend(v.size + v.held*lookupEffort)
 	s.forgetRemoved(v.dead)
 	switch {
 	case v.isWorthRewriting(share):

@@ -17,6 +17,7 @@ const deadShare, leastDeadShare = 4, 64
 type verdict struct {
 	survivors, dead []record.Record
 	size, deadBytes int
+	held            int  // so many survivors were looked up, since they lie below their topics' floors
 	whole           bool // its size is that of its records, all of them intact
 	damaged         bool
 }
@@ -52,6 +53,9 @@ func judge(s *store.Snapshot, chunk *store.Chunk, ruleFor func(topic string) top
 		}
 		if topics.IsKept(s, topic, rule, offset) {
 			v.survivors, liveBytes = append(v.survivors, r), liveBytes+len(r)
+			if rule.State != nil && offset < rule.Floor {
+				v.held++
+			}
 		} else {
 			v.dead, v.deadBytes = append(v.dead, r), v.deadBytes+len(r)+store.RecordOverhead
 		}
