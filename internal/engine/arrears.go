@@ -7,7 +7,7 @@ type arrears struct {
 	checkedSize int64 // the file's size when its garbage was last counted
 	isFreeing   bool  // the file was mostly dead then, and too little of that has been freed so far
 	isBehind    bool  // enough has been freed, and more may be left
-	used        int64 // the bytes in use before the last commit
+	used        int64 // the bytes in use before the last commit, or 0 before the first
 }
 
 // catchUp makes up for such a sweeper. While the file is mostly dead, it frees garbage in line whenever free
@@ -16,14 +16,18 @@ func (r *room) catchUp() {
 	const enoughFree, bytesPerStep = 12 << 20, 64 << 10
 	a := &r.arrears
 	if a.isFreeing || r.findsArrears() {
-		steps := 1 + max(r.log.UsedNow()-a.used, 0)/bytesPerStep
+		steps := int64(1)
+		if a.used > 0 {
+			steps += max(r.log.UsedNow()-a.used, 0) / bytesPerStep
+		}
 		enough := func() bool { return r.store.Free() >= enoughFree }
 		err := r.reclaimUntil(func() bool { // The commit that follows meets any error again, and reports it.
 			steps--
 			return steps < 0 || enough()
 		})
 		a.isBehind = err == nil && enough()
-		a.isFreeing = err == nil && !enough() && steps < 0
+		// Under traffic every step finds a little to free, so only the sweeper can tell that it has caught up.
+		a.isFreeing = err == nil && !enough() && steps < 0 && r.sweeper.IsHurried()
 	}
 	a.used = r.log.UsedNow()
 }

@@ -86,16 +86,41 @@ func TestASmallSendWaitsForOnlyOneStepOfCatchingUp(t *testing.T) {
 	r := newRig(t, mq.Options{Retention: -1, UnsafeNoSync: true})
 	r.sendNumbered("t", 0, 20_000, 4000)
 	r.worker(mq.ConsumerOptions{Start: mq.Latest})
-	r.reopen()
 	start := r.stats().UsedBytes
-	used := start
-	for range 20 {
-		r.sendText("other", "small")
-		before := used
-		used = r.stats().UsedBytes
-		require.Less(t, before-used, int64(5<<20), "freed for one send")
+	for _, sends := range []int{2, 20} { // The second time, the very first commit finds the garbage.
+		r.reopen()
+		for range sends {
+			before := r.stats().UsedBytes
+			r.sendText("other", "small")
+			require.Less(t, before-r.stats().UsedBytes, int64(5<<20), "freed for one send")
+		}
 	}
-	require.Greater(t, start-used, int64(6<<20), "freed in all")
+	require.Greater(t, start-r.stats().UsedBytes, int64(6<<20), "freed in all")
+}
+
+// Held messages count as of average size, so large ones look like garbage that can never be freed.
+func TestCatchingUpEndsThoughEachCommitLeavesALittleGarbage(t *testing.T) {
+	inBubble(t, mq.Options{Retention: -1, UnsafeNoSync: true}, func(t *testing.T, r *rig) {
+		c := r.worker(mq.ConsumerOptions{Backoff: []time.Duration{24 * time.Hour}})
+		r.sendNumbered("t", 0, 10_000, 1)
+		r.ackAll(c)
+		passSmall := func() {
+			r.sendText("t", "small")
+			require.NoError(t, r.receive(c).Ack())
+		}
+		p := r.plainProducer()
+		for n := range 1000 {
+			require.NoError(t, errorOnly(p.Send(t.Context(), numbered("t", n, 40_000))))
+			require.NoError(t, r.receive(c).Nack(nil))
+			passSmall()
+		}
+		commits := r.slowCommits()
+		const sends = 100
+		for range sends {
+			passSmall()
+		}
+		require.Less(t, commits.Load(), int32(sends*3/2))
+	})
 }
 
 func inMillis(d time.Duration) float64 { return d.Seconds() * 1000 }

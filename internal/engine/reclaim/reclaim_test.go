@@ -2,6 +2,7 @@ package reclaim_test
 
 import (
 	"slices"
+	"sort"
 	"strconv"
 	"strings"
 	"testing"
@@ -13,6 +14,7 @@ import (
 
 	"github.com/mq/mq/internal/clock"
 	"github.com/mq/mq/internal/engine/commit"
+	"github.com/mq/mq/internal/engine/delivery"
 	"github.com/mq/mq/internal/engine/enginetest"
 	"github.com/mq/mq/internal/engine/reclaim"
 	"github.com/mq/mq/internal/engine/store"
@@ -212,6 +214,40 @@ func TestSweepingGoesInStepsAndOnFromWhatIsStored(t *testing.T) {
 		r.reclaimAll()
 		require.Zero(t, r.present(sent))
 		require.Less(t, r.Store.Used(), int64(1<<20))
+	})
+}
+
+func TestSweepingPastHeldRecordsGoesInStepsHoweverSmallTheyAre(t *testing.T) {
+	inBubble(t, -1, func(t *testing.T, r *rig) {
+		const count = 10_000
+		r.subscribe("g", "t")
+		held := r.Send(interleaved(count, 1, "t")...)
+		r.Start()
+		m, err := r.Groups.Join(delivery.MemberOptions{
+			Group: "g", Topics: []string{"t"}, AckTimeout: time.Hour, MaxAttempts: 2, Backoff: []time.Duration{time.Hour},
+			MaxInFlight: count, MaxInFlightBytes: 1 << 30, Closed: func() {},
+		})
+		require.NoError(t, err)
+		for range count {
+			var lease delivery.Lease
+			_, err := m.Next(t.Context(), delivery.Take{}, &lease)
+			require.NoError(t, err)
+			_, err = lease.Fail(delivery.Failure{})
+			require.NoError(t, err)
+		}
+		require.NoError(t, r.Queue.Flush(t.Context()))
+
+		r = wire(t, r.Reopen(), -1)
+		swept := func() int {
+			at := r.Log.Named("t").State().Swept
+			return sort.Search(count, func(i int) bool { return held[i].Result.LogOffset >= at })
+		}
+		require.Less(t, swept(), count/4)
+		for before := swept(); before < count; before = swept() {
+			require.True(t, r.RunJobs(commit.Reclaiming))
+			require.Less(t, swept()-before, count*2/3, "looked up in one commit")
+		}
+		require.Equal(t, count, r.present(held))
 	})
 }
 

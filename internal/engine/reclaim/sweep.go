@@ -40,6 +40,9 @@ func NewSweeper(log *topics.Log, s *store.Store) *Sweeper { return &Sweeper{log:
 // Hurry says that the sweeper has fallen behind. Each fold then frees what the next ones need, whatever that takes.
 func (s *Sweeper) Hurry() { s.hurried = true }
 
+// IsHurried reports whether it has yet to come to the end of the garbage since Hurry.
+func (s *Sweeper) IsHurried() bool { return s.hurried }
+
 // round is what is left of the garbage that the log had at one moment.
 type round struct {
 	recheckFrom, recheckTo int64
