@@ -259,6 +259,8 @@ func TestFullFileSystem(t *testing.T) {
 			r.sendUntilFull("bulk", r.sendUntilFull("bulk", 0, 50_000), 2000)
 			w.traffic("full", scaled(30, 1000))
 			require.NotEmpty(t, facts.names["refused"])
+			require.NoError(t, w.p.SendOneway(t.Context(), mq.Message{Topic: "bulk", Body: noiseFor("lost", 1<<20)}))
+			require.ErrorIs(t, w.Flush(t.Context()), mq.ErrFull, "it reports the lost one-way sends, as Close otherwise would")
 			release()
 			time.Sleep(2 * time.Second)
 			require.NoError(t, errors.Join(w.plain.Close(), w.exact.Close()))
