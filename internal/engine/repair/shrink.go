@@ -27,7 +27,7 @@ type Shrinker struct {
 	cancel    context.CancelFunc // ends the goroutine, and any Compact that it has begun
 	stopped   chan struct{}
 	// least is the file's size after the last Compact, and liveThen its live bytes. Until the
-	// file has doubled or half of those have gone, another Compact would free little.
+	// file has doubled, or half of those or of its pages have gone, another Compact would free little.
 	least, liveThen int64
 }
 
@@ -89,7 +89,8 @@ func (s *Shrinker) look() (live int64, mostlyFree bool) {
 	}
 	live, err := s.live()
 	size := s.Queue.Store().FileSize()
-	return live, err == nil && live <= size/liveShare && (size >= 2*s.least || live < s.liveThen/2)
+	hasChanged := size >= 2*s.least || live < s.liveThen/2 || s.Log.Used() < s.least/2
+	return live, err == nil && live <= size/liveShare && hasChanged
 }
 
 // shrink reports whether it has compacted the file.
