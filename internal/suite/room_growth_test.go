@@ -96,9 +96,13 @@ func TestFileLevelsOffWhateverTheTraffic(t *testing.T) {
 						}
 					}
 				}
-				t.Logf("file %s after %d MiB", inMiB(r.sizeOnDisk()), shape.mebibytes)
-				require.Less(t, r.sizeOnDisk(), int64(32<<20))
-				require.Less(t, r.stats().Room.DedupKeys, int64(2<<20))
+				room := r.stats().Room
+				t.Logf("file %s after %d MiB: %+v", inMiB(r.sizeOnDisk()), shape.mebibytes, room)
+				remembered := room.History * 4 / 3 // The ends of the last ten minutes, in leaves that are three quarters full.
+				require.Less(t, r.sizeOnDisk()-remembered, int64(32<<20))
+				require.Less(t, room.DedupKeys, int64(2<<20))
+				time.Sleep(15 * time.Minute)
+				require.Less(t, r.stats().Room.History, int64(64<<10))
 			})
 		})
 	}
