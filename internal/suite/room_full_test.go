@@ -298,7 +298,12 @@ func TestFileLevelsOffWithTopicsDrawnAtRandom(t *testing.T) {
 					consumers[topic] = r.worker(mq.ConsumerOptions{Topic: topic})
 				}
 				mebibytes := int64(scaled(shape.mebibytes, 2048))
-				for n, sent := 0, int64(0); sent < mebibytes<<20; time.Sleep(20 * time.Millisecond) {
+				pause, remembered := 20*time.Millisecond, int64(0)
+				if *longRun && shape.rows == "UniqueKey" { // Each is remembered for up to 11 minutes, so the run must last several times that.
+					pause = 400 * time.Millisecond
+					remembered = 200 * int64(len(batch)) * int64(11*time.Minute/pause)
+				}
+				for n, sent := 0, int64(0); sent < mebibytes<<20; time.Sleep(pause) {
 					for i := range batch {
 						batch[i] = numbered(topics[int(float64(len(topics))*math.Pow(random.Float64(), shape.skew))], n, 1+random.IntN(2000))
 						rowKinds[shape.rows](&batch[i])
@@ -310,7 +315,7 @@ func TestFileLevelsOffWithTopicsDrawnAtRandom(t *testing.T) {
 					}
 				}
 				t.Logf("file %s after %d MiB", inMiB(r.sizeOnDisk()), mebibytes)
-				require.Less(t, r.sizeOnDisk(), int64(scaled(48, 2*8+64))<<20, "it has never had to hold more than 8 MiB")
+				require.Less(t, r.sizeOnDisk(), int64(scaled(48, 2*8+64))<<20+2*remembered, "it has never had to hold more than 8 MiB of messages")
 			})
 		})
 	}
