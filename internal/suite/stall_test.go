@@ -83,6 +83,7 @@ func BenchmarkStall(b *testing.B) {
 }
 
 func TestASmallSendWaitsForOnlyOneStepOfCatchingUp(t *testing.T) {
+	skipIfShort(t)
 	r := newRig(t, mq.Options{Retention: -1, UnsafeNoSync: true})
 	r.sendNumbered("t", 0, 20_000, 4000)
 	r.worker(mq.ConsumerOptions{Start: mq.Latest})
@@ -100,6 +101,7 @@ func TestASmallSendWaitsForOnlyOneStepOfCatchingUp(t *testing.T) {
 
 // Held messages count as of average size, so large ones look like garbage that can never be freed.
 func TestCatchingUpEndsThoughEachCommitLeavesALittleGarbage(t *testing.T) {
+	skipIfShort(t)
 	inBubble(t, mq.Options{Retention: -1, UnsafeNoSync: true}, func(t *testing.T, r *rig) {
 		c := r.worker(mq.ConsumerOptions{Backoff: []time.Duration{24 * time.Hour}})
 		r.sendNumbered("t", 0, 10_000, 1)
