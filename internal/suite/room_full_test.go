@@ -298,10 +298,9 @@ func TestFileLevelsOffWithTopicsDrawnAtRandom(t *testing.T) {
 					consumers[topic] = r.worker(mq.ConsumerOptions{Topic: topic})
 				}
 				mebibytes := int64(scaled(shape.mebibytes, 2048))
-				pause, remembered := 20*time.Millisecond, int64(0)
+				pause := 20 * time.Millisecond
 				if *longRun && shape.rows == "UniqueKey" { // Each is remembered for up to 11 minutes, so the run must last several times that.
 					pause = 400 * time.Millisecond
-					remembered = 200 * int64(len(batch)) * int64(11*time.Minute/pause)
 				}
 				for n, sent := 0, int64(0); sent < mebibytes<<20; time.Sleep(pause) {
 					for i := range batch {
@@ -315,7 +314,7 @@ func TestFileLevelsOffWithTopicsDrawnAtRandom(t *testing.T) {
 					}
 				}
 				t.Logf("file %s after %d MiB", inMiB(r.sizeOnDisk()), mebibytes)
-				require.Less(t, r.sizeOnDisk(), int64(scaled(48, 2*8+64))<<20+2*remembered, "it has never had to hold more than 8 MiB of messages")
+				require.Less(t, r.sizeOnDisk(), int64(scaled(48, 2*8+64))<<20, "it has never had to hold more than 8 MiB of messages")
 			})
 		})
 	}

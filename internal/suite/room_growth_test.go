@@ -112,28 +112,53 @@ func TestFileLevelsOffWhateverTheTraffic(t *testing.T) {
 func TestFileLevelsOffWithRareLargeCommits(t *testing.T) {
 	t.Parallel()
 	skipIfShort(t)
-	inBubble(t, mq.Options{Retention: -1}, func(t *testing.T, r *rig) {
-		const settling, rounds = 5, 12
-		var settled int64
-		for round := range rounds {
-			r.reopen()
-			c := r.worker(mq.ConsumerOptions{})
-			pass := func(count, size int) {
-				require.NoError(t, r.sendAll(r.plainProducer(), slices.Repeat([]mq.Message{numbered("t", 0, size)}, count)))
-				for range count {
-					require.NoError(t, r.receive(c).Ack())
+	pass := func(r *rig, count, size int) {
+		c := r.worker(mq.ConsumerOptions{})
+		defer c.Close()
+		require.NoError(r.t, r.sendAll(r.plainProducer(), slices.Repeat([]mq.Message{numbered("t", 0, size)}, count)))
+		for range count {
+			require.NoError(r.t, r.receive(c).Ack())
+		}
+	}
+	putEach := func(r *rig, keys []string, suffix string, value []byte) {
+		require.NoError(r.t, r.Update(context.Background(), func(tx *mq.Tx) (err error) {
+			for _, key := range keys {
+				err = errors.Join(err, tx.Put(key+suffix, value))
+			}
+			return err
+		}))
+	}
+	for name, large := range map[string]func(r *rig, round int){
+		"in bytes": func(r *rig, _ int) { pass(r, 5, 1000_000) },
+		"in pages that few bytes rewrite": func(r *rig, round int) {
+			keys := numerals(5000)
+			if round == 0 { // Each key gets a page of its own.
+				for some := range slices.Chunk(keys, 100) {
+					putEach(r, some, " a", make([]byte, 1900))
+					putEach(r, some, " b", make([]byte, 1900))
 				}
 			}
-			for range 100 {
-				pass(1, 200_000)
-			}
-			pass(5, 1000_000)
-			if round == settling {
-				settled = r.sizeOnDisk()
-			}
-		}
-		require.LessOrEqual(t, r.sizeOnDisk(), settled+settled/8, "it may grow by one step at most")
-	})
+			putEach(r, keys, " c", []byte{byte(round)})
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			inBubble(t, mq.Options{Retention: -1}, func(t *testing.T, r *rig) {
+				const settling, rounds = 5, 12
+				var settled int64
+				for round := range rounds {
+					r.reopen()
+					for range 100 {
+						pass(r, 1, 200_000)
+					}
+					large(r, round)
+					if round == settling {
+						settled = r.sizeOnDisk()
+					}
+				}
+				require.LessOrEqual(t, r.sizeOnDisk(), settled+settled/8, "it may grow by one step at most")
+			})
+		})
+	}
 }
 
 func TestRetriesOfAFullStoreStayWithinTheQuota(t *testing.T) {

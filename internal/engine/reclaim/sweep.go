@@ -53,9 +53,9 @@ type round struct {
 // It picks what goes, and the fold, which is mostly in the background, rewrites the pages.
 // It must come after the groups' rows have been saved.
 func (s *Sweeper) Sweep(b *commit.Batch) {
+	b.Head.LargestFold = max(b.Head.LargestFold, s.store.LargestFold())
 	wanted := int64(Step)
 	if b.Purpose == commit.Routine && b.Folds() {
-		b.Head.LargestFold = max(b.Head.LargestFold, b.Unfolded())
 		if b.IsBesideFold() {
 			s.missed += b.Unfolded()
 			return

@@ -63,7 +63,9 @@ func (f *fold) run(marker *marker, hook func(commit func() error) error) error {
 
 // takeIn follows a fold that is on disk, and leaves some of the overlay.
 func (s *Store) takeIn(f *fold, left *node) {
+	before := s.file.space.written
 	s.file.measure()
+	s.largestFold = max(s.largestFold, s.file.space.written-before)
 	s.setSizes(f.update.sizes)
 	s.head.rows = f.head.rows
 	s.publish(view{overlay: left, txID: s.view.txID + 1, logEnd: f.head.End})

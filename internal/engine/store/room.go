@@ -18,6 +18,9 @@ func (s *Store) Size() int64 { return s.file.space.size - s.journal.size }
 // Free returns the bytes of the pages that can be used again.
 func (s *Store) Free() int64 { return s.file.space.free }
 
+// LargestFold returns the most bytes of pages that one fold has written since Open. Scattered rows take a page each.
+func (s *Store) LargestFold() int64 { return s.largestFold }
+
 // Used returns the bytes in use, with an estimate for what has yet to be folded.
 func (s *Store) Used() int64 {
 	return s.Size() - s.Free() + s.unfolded.inPages()

@@ -16,6 +16,7 @@ type space struct {
 	txID     int
 	size     int64 // It reaches to the highest page in use.
 	free     int64 // These lie below that, and can be used again.
+	written  int64 // So many have been written since bbolt opened the file.
 	reserved int64 // Up to here the file system has promised room.
 	limit    int64 // The file can get no larger. It is never, unless the last attempt to reserve more has failed.
 	refused  bool  // A commit has found the disk full since the file last grew.
@@ -34,7 +35,7 @@ func (f *file) measure() {
 		f.space.refused = false
 	}
 	stats := f.db.Stats()
-	f.space.txID, f.space.size = id, size
+	f.space.txID, f.space.size, f.space.written = id, size, stats.TxStats.GetPageAlloc()
 	f.space.free = int64(stats.FreePageN+stats.PendingPageN) * pageSize
 }
 

@@ -71,7 +71,8 @@ type Store struct {
 	copies   map[*Copy]keySet
 	hooks    testhook.Disk
 
-	foldPacker packer // belongs to the background fold
+	largestFold int64
+	foldPacker  packer // belongs to the background fold
 }
 
 // view is what a snapshot sees besides bbolt.
