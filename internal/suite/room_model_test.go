@@ -306,7 +306,9 @@ func (m *spaceModel) checkBounds() {
 func (m *spaceModel) try(call func(context.Context) error) bool {
 	m.t.Helper()
 	var before map[string]string
-	if m.limit != noLimit && (m.wasRefused || m.random.IntN(m.topics) < 20) {
+	// Comparing reads every topic, and a long run may have many thousands of refusals in a row.
+	isDue := m.total.refused%int64(scaled(1, 1+m.topics/20)) == 0
+	if m.limit != noLimit && (m.wasRefused && isDue || !m.wasRefused && m.random.IntN(m.topics) < 20) {
 		before = m.contents()
 	}
 	err := call(context.Background())
