@@ -53,9 +53,9 @@ type round struct {
 // It picks what goes, and the fold, which is mostly in the background, rewrites the pages.
 // It must come after the groups' rows have been saved.
 func (s *Sweeper) Sweep(b *commit.Batch) {
-	b.Head.LargestFold = max(b.Head.LargestFold, s.store.LargestFold())
 	wanted := int64(Step)
 	if b.Purpose == commit.Routine && b.Folds() {
+		b.Head.LargestFold = max(b.Head.LargestFold, b.Unfolded())
 		if b.IsBesideFold() {
 			s.missed += b.Unfolded()
 			return
@@ -88,7 +88,8 @@ func (s *Sweeper) Sweep(b *commit.Batch) {
 func (s *Sweeper) toFree(b *commit.Batch) int64 {
 	forNextFew := store.MinFree + 4*(b.Unfolded()+s.missed)
 	s.missed = 0
-	target := max(forNextFew, store.MinFree+3*b.Head.LargestFold)
+	largest := min(s.store.MostWritten(), b.Head.LargestFold+s.store.RowPages()) // Rows that have gone need no pages.
+	target := max(forNextFew, store.MinFree+3*largest)
 	return min(target-s.store.Free(), forNextFew)
 }
 

@@ -18,7 +18,7 @@ type Head struct {
 	// DelaysSent and HalvesSent are the next queue offsets in the two topics where messages wait.
 	DelaysSent, HalvesSent int64
 	Largest                int64 // No record so far has had more bytes.
-	LargestFold            int64 // No fold so far has written more bytes of pages.
+	LargestFold            int64 // No fold so far has had more bytes, besides the sweeper's.
 	Clean                  bool  // The last commit was that of Close.
 	OpenHalves             int64
 	Orphans                bool // Some waits may be for topics that have been deleted.

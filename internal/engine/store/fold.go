@@ -7,6 +7,9 @@ import (
 	"github.com/mq/mq/internal/errs"
 )
 
+// writtenKey is in the meta bucket, with Store.MostWritten as of the fold before the last.
+const writtenKey = "written"
+
 // fold is one bbolt commit of an overlay. The writing goroutine begins it, and takes in
 // its outcome. In between it touches nothing of that goroutine's, so any other may run it.
 type fold struct {
@@ -17,6 +20,7 @@ type fold struct {
 	head        storedHead
 	journal     journal // the new one, if journalSize is not 0
 	journalSize int64
+	mostWritten int64 // by an earlier fold
 }
 
 // backgroundFold is the fold of the journal's older frames, while newer ones are added.
@@ -36,7 +40,7 @@ func (s *Store) beginFold(overlay *node, head storedHead, logBytes, bound, maxSi
 		return nil, err
 	}
 	u.pieceSize, u.copies, u.sizes = pieceSize, maps.Clone(s.copies), maps.Clone(s.sizes)
-	return &fold{update: u, overlay: overlay, logEnd: s.view.logEnd, packer: &s.packer, head: head}, nil
+	return &fold{update: u, overlay: overlay, logEnd: s.view.logEnd, packer: &s.packer, head: head, mostWritten: s.mostWritten}, nil
 }
 
 // run fills the transaction, and commits it through a hook.
@@ -50,6 +54,7 @@ func (f *fold) run(marker *marker, hook func(commit func() error) error) error {
 		}
 		u.putHead(f.head)
 		u.putMeta(sizesKey, u.sizes.encode())
+		u.putMeta(writtenKey, ints(f.mostWritten))
 	}, func(commit func() error) error {
 		err := Guard(func() error {
 			return hook(func() error { return marker.around(commit, file.os, id, f.head.sequence) })
@@ -65,7 +70,7 @@ func (f *fold) run(marker *marker, hook func(commit func() error) error) error {
 func (s *Store) takeIn(f *fold, left *node) {
 	before := s.file.space.written
 	s.file.measure()
-	s.largestFold = max(s.largestFold, s.file.space.written-before)
+	s.mostWritten = max(s.mostWritten, s.file.space.written-before)
 	s.setSizes(f.update.sizes)
 	s.head.rows = f.head.rows
 	s.publish(view{overlay: left, txID: s.view.txID + 1, logEnd: f.head.End})

@@ -119,6 +119,8 @@ func (s *Store) load() error {
 		}
 		sizes, _ := snapshot.foldedSizes()
 		s.setSizes(sizes)
+		written := fields(snapshot.get(tableMeta, []byte(writtenKey)))
+		s.mostWritten = written.optional()
 		loadOldSizes(s, snapshot, version)
 		if head.journalID != 0 {
 			s.journal.id = head.journalID

@@ -18,8 +18,8 @@ func (s *Store) Size() int64 { return s.file.space.size - s.journal.size }
 // Free returns the bytes of the pages that can be used again.
 func (s *Store) Free() int64 { return s.file.space.free }
 
-// LargestFold returns the most bytes of pages that one fold has written since Open. Scattered rows take a page each.
-func (s *Store) LargestFold() int64 { return s.largestFold }
+// MostWritten returns the most bytes of pages that one fold has written. Scattered rows take a page each.
+func (s *Store) MostWritten() int64 { return s.mostWritten }
 
 // Used returns the bytes in use, with an estimate for what has yet to be folded.
 func (s *Store) Used() int64 {
@@ -39,7 +39,10 @@ func (s overlaySize) inPages() int64 { return s.logBytes + RowsFill*s.otherBytes
 func (s *Store) ScratchRoom() int64 { return s.opts.MaxBytes/32 + 640<<10 }
 
 // Rewritten returns the bytes of the pages that changing some rows may replace.
-func (s *Store) Rewritten(rows int64) int64 { return min(rows*pageSize, RowsFill*s.rowBytes) }
+func (s *Store) Rewritten(rows int64) int64 { return min(rows*pageSize, s.RowPages()) }
+
+// RowPages returns the bytes of the pages that changing all rows may replace.
+func (s *Store) RowPages() int64 { return RowsFill * s.rowBytes }
 
 // mostGrowth returns about how far the fold of a batch grows the file if it finds no free pages.
 func (s *Store) mostGrowth(size overlaySize) int64 {

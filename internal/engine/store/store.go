@@ -71,7 +71,7 @@ type Store struct {
 	copies   map[*Copy]keySet
 	hooks    testhook.Disk
 
-	largestFold int64
+	mostWritten int64
 	foldPacker  packer // belongs to the background fold
 }
 
