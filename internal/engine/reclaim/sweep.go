@@ -276,9 +276,7 @@ func (s *sweep) visit(offset int64, share int) (upTo int64, done bool) {
 		if !s.bury(v.dead) {
 			return 0, false
 		}
-		if s.tx.HasKeyRuns() {
-			s.dead = append(s.dead, v.deadKeys(key))
-		}
+		s.dead = s.tx.AppendDeadKeys(s.dead, v.dead)
 		s.ReplaceChunk(key, v.survivors)
 		s.Remove(store.ChunksWithGarbage, key)
 		s.wanted, s.rewrote = s.wanted-int64(v.deadBytes), s.rewrote || len(v.survivors) > 0

@@ -28,15 +28,6 @@ func (v *verdict) isWorthRewriting(share int) bool {
 	return v.whole && int64(v.deadBytes)*int64(share) >= int64(v.size) || v.damaged && len(v.survivors) == 0
 }
 
-// deadKeys counts the dead records' entries in the key index.
-func (v *verdict) deadKeys(chunkKey int64) topics.DeadKeys {
-	dead := topics.DeadKeys{Offset: chunkKey}
-	for _, r := range v.dead {
-		dead.Count += topics.KeyEntriesOf(r)
-	}
-	return dead
-}
-
 func judge(s *store.Snapshot, chunk *store.Chunk, ruleFor func(topic string) topics.Rule) (v verdict) {
 	var liveBytes int
 	var topic string
@@ -87,7 +78,7 @@ func (f *Filter) In(all *topics.Views) store.ChunkFilter {
 		if !v.isWorthRewriting(deadShare) || slices.ContainsFunc(v.dead, hasRows) {
 			return nil, false
 		}
-		f.DeadKeys = append(f.DeadKeys, v.deadKeys(chunk.Key))
+		f.DeadKeys = all.AppendDeadKeys(f.DeadKeys, v.dead)
 		for _, r := range v.dead {
 			ruleOf(r).AddRemains(&f.Remains, r, filters, now)
 		}

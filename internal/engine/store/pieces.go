@@ -2,6 +2,7 @@ package store
 
 import (
 	"bytes"
+	"cmp"
 	"slices"
 	"sort"
 
@@ -62,28 +63,41 @@ func (c *cutChunk) join() Chunk {
 	return Chunk{Key: c.key, data: slices.Concat(values...)}
 }
 
+// sizes returns the length of the whole chunk, and that of a piece.
+func (c *cutChunk) sizes() (size, pieceSize int64) {
+	last := len(c.pieces) - 1
+	pieceSize = int64(len(c.open(max(last-1, 0))))
+	return int64(last)*pieceSize + int64(len(c.open(last))), pieceSize
+}
+
+func (c *cutChunk) numberAt(at, pieceSize int64) int64 {
+	var number [4]byte
+	c.read(number[:], at, pieceSize)
+	return int64(be.Uint32(number[:]))
+}
+
+// entryFor returns the position of the entry for an offset, if there is one.
+func (c *cutChunk) entryFor(offset int64) (at int64, found bool) {
+	size, pieceSize := c.sizes()
+	count := min(c.numberAt(size-4, pieceSize), size/entrySize)
+	entryAt := func(i int) int64 { return size - 4 - (count-int64(i))*entrySize }
+	i, found := sort.Find(int(count), func(i int) int { return cmp.Compare(offset, c.key-c.numberAt(entryAt(i), pieceSize)) })
+	return entryAt(i), found
+}
+
 // extract copies one record out of a chunk with several pieces, and opens only those that it needs.
 // It returns nil if the record is not found intact, or is most of the chunk.
 func (c *cutChunk) extract(offset int64) record.Record {
-	last := len(c.pieces) - 1
-	pieceSize := int64(len(c.open(last - 1)))
-	size := int64(last)*pieceSize + int64(len(c.open(last)))
-	numberAt := func(at int64) int64 {
-		var number [4]byte
-		c.read(number[:], at, pieceSize)
-		return int64(be.Uint32(number[:]))
-	}
-	count := min(numberAt(size-4), size/entrySize)
-	entryAt := func(i int) int64 { return size - 4 - (count-int64(i))*entrySize }
-	entry := entryAt(sort.Search(int(count), func(i int) bool { return c.key-numberAt(entryAt(i)) >= offset }))
-	start := numberAt(entry + 4)
-	length := numberAt(start)
-	if length > size/2 {
+	entry, found := c.entryFor(offset)
+	size, pieceSize := c.sizes()
+	start := c.numberAt(entry+4, pieceSize)
+	length := c.numberAt(start, pieceSize)
+	if !found || length > size/2 {
 		return nil
 	}
 	data := make([]byte, length)
 	c.read(data, start, pieceSize)
-	if r := parseChecked(data, uint32(numberAt(entry+8))); r != nil && r.LogOffset() == offset {
+	if r := parseChecked(data, uint32(c.numberAt(entry+8, pieceSize))); r != nil && r.LogOffset() == offset {
 		return r
 	}
 	return nil

@@ -128,23 +128,24 @@ func RemainsAt(s *Snapshot, offset int64) (Remains, bool) {
 // FirstRemains returns the lowest offset that has any, or math.MaxInt64.
 func FirstRemains(s *Snapshot) int64 { return s.Next(Set{kindRemains, group.None}, 0) }
 
-// MayHaveRecord is false only if there is no record at an offset. It reads no more of the next chunk than
-// where that starts, and that only if it ends far away, as one does that joins the survivors of several.
-func MayHaveRecord(s *Snapshot, offset int64) bool {
+// HasRecord reports whether a chunk lists a record at an offset that has been folded, and is true of any later one. It copies nothing.
+func HasRecord(s *Snapshot, offset int64) bool {
 	if offset >= s.logEnd {
 		return true
+	} else if !s.cut.covers(offset) {
+		s.cut.seek(s.bucket(tableLog), offset)
 	}
-	log := s.bucket(tableLog)
-	key, value := log.Cursor().Seek(numberKey(offset))
-	if len(key) < 8 {
+	chunk := &s.cut
+	if len(chunk.pieces) == 0 {
 		return false
-	} else if int64(be.Uint64(key))-offset > maxChunk {
-		if first := record.Record(pieceOf(log, key, value)); len(first) >= record.Overhead && first.LogOffset() > offset {
+	} else if replaced := s.overlay.find(tableLog, numberKey(chunk.key)); replaced != nil {
+		if replaced.value == nil {
 			return false
 		}
+		chunk = &cutChunk{key: chunk.key, pieces: []piece{{value: replaced.value}}}
 	}
-	replaced := s.overlay.find(tableLog, key[:8])
-	return replaced == nil || replaced.value != nil
+	_, listed := chunk.entryFor(offset)
+	return listed
 }
 
 // knows reports whether there is a record at an offset, or its Remains. A message's other rows go with the last of those.

@@ -123,11 +123,32 @@ func KeyEntriesOf(r record.Record) int64 {
 	return int64(len(AppendKeyEntries(few[:0], 0, r.LogOffset(), indexed)))
 }
 
-// DeadKeys is how many entries of the key index were for deleted records near a log offset.
+// DeadKeys is how many entries of the run that covers a log offset were for deleted records.
 type DeadKeys struct{ Offset, Count int64 }
 
-// HasKeyRuns reports whether the key index has anything stored.
-func (tx *Tx) HasKeyRuns() bool { return len(tx.head.runs) > 0 }
+// AppendDeadKeys counts the entries of some deleted records, which are in log order.
+func (v *Views) AppendDeadKeys(list []DeadKeys, dead []record.Record) []DeadKeys {
+	return appendDeadKeys(list, v.head.runs, dead)
+}
+
+// AppendDeadKeys is Views.AppendDeadKeys for the writer.
+func (tx *Tx) AppendDeadKeys(list []DeadKeys, dead []record.Record) []DeadKeys {
+	return appendDeadKeys(list, tx.head.runs, dead)
+}
+
+// appendDeadKeys makes one item for each run, since a chunk of survivors may span several.
+func appendDeadKeys(list []DeadKeys, runs []store.KeyRun, dead []record.Record) []DeadKeys {
+	for _, run := range runs {
+		keys := DeadKeys{}
+		for ; run.Status == store.RunLive && len(dead) > 0 && dead[0].LogOffset() < run.To; dead = dead[1:] {
+			keys = DeadKeys{dead[0].LogOffset(), keys.Count + KeyEntriesOf(dead[0])}
+		}
+		if keys.Count > 0 {
+			list = append(list, keys)
+		}
+	}
+	return list
+}
 
 // NoteDeadKeys counts dead entries against the runs that cover them.
 func (tx *Tx) NoteDeadKeys(dead []DeadKeys) {
@@ -240,7 +261,8 @@ func (tx *Tx) needsEntry(rule Rule, e store.KeyEntry) bool {
 	if e.Offset >= rule.Floor && (!rule.HasRemovals() || !isRemoved()) || rule.HasRow(tx.Snapshot, e.Offset) {
 		return true
 	}
-	return rule.Remembers(e.Offset, tx.Head.Time) && store.MayHaveRecord(tx.Snapshot, e.Offset) // Remains have names in their place.
+	// Remains have names in their place. An entry kept for a deleted record would never be counted as dead again.
+	return rule.Remembers(e.Offset, tx.Head.Time) && store.HasRecord(tx.Snapshot, e.Offset)
 }
 
 // advanceMerge returns how many entries it has read.

@@ -75,7 +75,7 @@ func TestAMergeKeepsTheKeysOfWhatItsOwnCommitSchedulesOrRemoves(t *testing.T) {
 	})
 }
 
-func TestMayHaveRecordKnowsAChunkThatJoinsDistantSurvivors(t *testing.T) {
+func TestHasRecordKnowsAChunkThatJoinsDistantSurvivors(t *testing.T) {
 	r := newRig(t)
 	var offsets []int64
 	for _, body := range []string{"gone", "stays", "stays"} {
@@ -95,8 +95,8 @@ func TestMayHaveRecordKnowsAChunkThatJoinsDistantSurvivors(t *testing.T) {
 	})
 	r.Read(func(s *store.Snapshot) {
 		assert.Equal(t, offsets[4], s.ChunkAt(offsets[2]).Key, "the survivors are joined")
-		for i, want := range map[int]bool{0: false, 1: false, 2: true, 4: true, 5: false} {
-			assert.Equal(t, want, store.MayHaveRecord(s, offsets[i]), i)
+		for i, want := range map[int]bool{0: false, 1: false, 2: true, 3: false, 4: true, 5: false} {
+			assert.Equal(t, want, store.HasRecord(s, offsets[i]), i)
 		}
 	})
 }
