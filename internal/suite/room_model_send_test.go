@@ -32,7 +32,11 @@ type openMessage struct {
 	half     int64 // its log offset plus 1, while it is an open half
 }
 
-func (o *openMessage) waits() bool { return o.half != 0 || o.due.After(time.Now()) }
+// waits reports whether a message has yet to enter its topic. Timers are in whole milliseconds
+// and never early, so a delay ends at the first one that is not before its time.
+func (o *openMessage) waits() bool {
+	return o.half != 0 || o.due.Add(time.Millisecond-1).Truncate(time.Millisecond).After(time.Now())
+}
 
 func (m *spaceModel) drawTopic() int {
 	return int(float64(m.topics) * math.Pow(m.random.Float64(), m.skew))
