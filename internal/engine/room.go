@@ -181,7 +181,8 @@ func (r *room) isSureToFit(need commit.Need, stats *Stats, drop bool) bool {
 	g, parts := r.gauge(), stats.Room
 	goes, stays, deliveries := parts.History, parts.Delayed+parts.Keys+parts.DedupKeys-stats.names+stats.catalog, g.Deliveries
 	if messages := parts.Unconsumed + parts.DeadLetters; drop {
-		goes, deliveries = goes+messages, r.owed.ofDelays
+		enough := 2 * (max(r.pastQuota(need), r.pastDisk(need)) + pageSlack)
+		goes, deliveries = min(goes+messages, r.evict.Measure(enough)+stats.remembered), r.owed.ofDelays
 	} else {
 		stays += messages
 	}

@@ -48,8 +48,9 @@ type Stats struct {
 	Groups                                []delivery.GroupStats
 	Concerns                              []Concern
 
-	names   int64 // the rows that go with messages
-	catalog int64 // the rows in Room.Other that outlast all messages
+	names      int64 // the rows that go with messages
+	remembered int64 // the rows in Room.History
+	catalog    int64 // the rows in Room.Other that outlast all messages
 }
 
 // TopicStats is the twin of mq.TopicStats.
@@ -94,7 +95,7 @@ func (e *Engine) countsOf(c *delivery.Census) Stats {
 		v.LastBlock = store.Block{}
 	}
 	rows := c.StateSizes()
-	stats.names, stats.catalog = rows.Names+rows.History, rows.Catalog
+	stats.names, stats.remembered, stats.catalog = rows.Names+rows.History, rows.History, rows.Catalog
 	stats.Room.addRows(rows, c.Used)
 	if e.opts.MaxBytes == space.Unlimited {
 		stats.Room.Reserved = 0

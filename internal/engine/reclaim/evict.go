@@ -22,6 +22,25 @@ func (e Evict) HasHistory() bool {
 	return has
 }
 
+// Measure returns the bytes of the topics' messages, and stops once it has enough. A census
+// only estimates them, and is far off where a few retries are unlike the rest of their topic.
+func (e Evict) Measure(enough int64) (bytes int64) {
+	// The next commit meets any error again, and reports it.
+	_ = e.Log.ReadAll(func(all *topics.Views) {
+		for _, v := range all.ByName {
+			for offset := range v.Kept(0) {
+				if r := v.Record(offset); r != nil {
+					bytes += topics.IndexedSize(r)
+				}
+				if bytes >= enough {
+					return
+				}
+			}
+		}
+	})
+	return bytes
+}
+
 // Remains forgets about a stretch of the oldest deleted messages that are remembered, and reports whether it has found any.
 // It does nothing while the rows of all history take no more than spare bytes.
 func (Evict) Remains(b *commit.Batch, stretch, spare int64) bool {

@@ -145,5 +145,10 @@ func (tx *Tx) forgetTimers(offset int64, indexed record.Indexed[[]byte]) {
 // Footprint returns the bytes that go when a message of a topic does: its record, its index entries and its rows.
 func (tx *Tx) Footprint(r record.Record) int64 {
 	rows := -tx.GrowthIf(func() { tx.ForgetRecord(r) })
-	return int64(len(r)) + MessageOverhead + KeyEntriesOf(r)*store.KeyEntrySize + rows
+	return IndexedSize(r) + rows
+}
+
+// IndexedSize returns the bytes of a record with its index entries.
+func IndexedSize(r record.Record) int64 {
+	return int64(len(r)) + MessageOverhead + KeyEntriesOf(r)*store.KeyEntrySize
 }
