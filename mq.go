@@ -73,7 +73,7 @@ type Options struct {
 	// to 32 bytes. A limit below what is unconsumed loses nothing without DropOldest: sends are refused until it fits.
 	//
 	// Four things can take the file further, because a full store could not be drained
-	// without them. A message that fires, dies or is replaced is there twice for one commit,
+	// without them. A message that fires, dies, is replaced or is sent on is there twice for one commit,
 	// which shows if it is above a thirty-second of MaxBytes. One Update that deletes
 	// thousands of scattered keys or delays may write a page for each before it frees any.
 	// A new group adds a few hundred bytes. And a Verify that takes more than a second adds

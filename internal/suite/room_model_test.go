@@ -178,7 +178,8 @@ type spaceModel struct {
 	sentBytes, caughtUpAt int64
 	holdings              []*holding
 	live, mostLive        int64
-	wasRefused            bool // the last call that could be
+	largest               int64 // of the holdings so far
+	wasRefused            bool  // the last call that could be
 }
 
 // holding is some bytes that the store has to hold, until a time unless that is zero.
@@ -196,7 +197,7 @@ func (h *holding) endAfter(d time.Duration) {
 func (m *spaceModel) hold(size int64, until time.Time) *holding {
 	h := &holding{size, until}
 	m.holdings, m.live = append(m.holdings, h), m.live+size
-	m.mostLive = max(m.mostLive, m.live)
+	m.mostLive, m.largest = max(m.mostLive, m.live), max(m.largest, size)
 	return h
 }
 
@@ -285,7 +286,7 @@ func (m *spaceModel) checkBounds() {
 	size, bound := m.sizeOnDisk(), int64(math.MaxInt64)
 	switch m.limit {
 	case quotaLimit:
-		bound = m.room + quotaOverhead(m.room)
+		bound = m.room + quotaOverhead(m.room) + max(m.largest-m.room/32, 0) // Such a message may be there twice.
 		m.total.nearQuota = max(m.total.nearQuota, float64(size-m.room)/float64(quotaOverhead(m.room)))
 	case noLimit:
 		slack := int64(scaled(40, 64)) << 20 // The short form has little traffic, so it is held to less.
