@@ -56,6 +56,7 @@ func TestWorkGoesOnInAStoreThatHasFilledItsDisk(t *testing.T) {
 		time.Sleep(2 * time.Minute)
 		require.Zero(t, r.countsOf("t").Delayed)
 	})
+	run("Redrive", 8<<20, func(_ *testing.T, r *rig) { redriveUnevenLetters(r, 500_000, 520_000) })
 	run("three pipelines", 8<<20, func(_ *testing.T, r *rig) { drainByPipelines(r, 3, 100_000, 30_000) })
 	run("pipeline", 8<<20, func(_ *testing.T, r *rig) {
 		c := r.worker(mq.ConsumerOptions{})
