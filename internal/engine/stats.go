@@ -48,7 +48,7 @@ type Stats struct {
 	Groups                                []delivery.GroupStats
 	Concerns                              []Concern
 
-	names      int64 // the rows that go with messages
+	names      int64 // the rows in Room.DedupKeys that go with messages
 	remembered int64 // the rows in Room.History
 	catalog    int64 // the rows in Room.Other that outlast all messages
 }
@@ -95,7 +95,7 @@ func (e *Engine) countsOf(c *delivery.Census) Stats {
 		v.LastBlock = store.Block{}
 	}
 	rows := c.StateSizes()
-	stats.names, stats.remembered, stats.catalog = rows.Names+rows.History, rows.History, rows.Catalog
+	stats.names, stats.remembered, stats.catalog = rows.Names, rows.History, rows.Catalog
 	stats.Room.addRows(rows, c.Used)
 	if e.opts.MaxBytes == space.Unlimited {
 		stats.Room.Reserved = 0
@@ -104,7 +104,7 @@ func (e *Engine) countsOf(c *delivery.Census) Stats {
 }
 
 // dead returns about how many of the bytes in use are garbage, or go when garbage does.
-func (s *Stats) dead() int64 { return min(s.Room.Other+s.names, s.UsedBytes) }
+func (s *Stats) dead() int64 { return min(s.Room.Other+s.names+s.remembered, s.UsedBytes) }
 
 func (r *RoomStats) addTopic(c *delivery.Census, v *topics.View) {
 	r.Reserved += space.Reserve(c.Owed(v))

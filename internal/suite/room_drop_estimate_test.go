@@ -2,6 +2,8 @@ package suite_test
 
 import (
 	"errors"
+	"fmt"
+	"strconv"
 	"testing"
 	"time"
 
@@ -41,4 +43,32 @@ func TestDropOldestGoesByTheTrueSizeOfRetries(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestDropOldestCountsTheDedupKeysThatStayBesideRememberedMessages(t *testing.T) {
+	t.Parallel()
+	skipIfShort(t)
+	const quota = 2 << 20
+	inBubble(t, mq.Options{MaxBytes: quota, DropOldest: true, Retention: -1}, func(t *testing.T, r *rig) {
+		p := r.plainProducer()
+		consumers := []*mq.Consumer{r.worker(mq.ConsumerOptions{Topic: "0"}), r.worker(mq.ConsumerOptions{Topic: "1"})}
+		for round := range 20 {
+			batch := make([]mq.Message, 1000)
+			for n := range batch {
+				batch[n] = numbered(strconv.Itoa(n%2), n, 1)
+				if n < 40 {
+					batch[n].DedupKey = fmt.Sprint(round, " ", n)
+				}
+			}
+			require.NoError(t, r.sendAll(p, batch))
+			r.ackAll(consumers[0])
+			r.ackAll(consumers[1])
+		}
+		require.NoError(t, errorOnly(p.Send(t.Context(), numbered("0", 0, 1))))
+		size := quota
+		for ; errorOnly(p.Send(t.Context(), mq.Message{Topic: "1", Body: make([]byte, size)})) != nil; size -= 20_000 {
+			require.Zero(t, r.countsOf("0").Dropped, "for a refused message of %d bytes", size)
+		}
+		require.Greater(t, size, quota/2)
+	})
 }
