@@ -72,3 +72,32 @@ func TestDropOldestCountsTheDedupKeysThatStayBesideRememberedMessages(t *testing
 		require.Greater(t, size, quota/2)
 	})
 }
+
+// How a group has passed a topic is stored with the group, and dropping messages does not free that.
+func TestDropOldestCountsWhatGroupsKeepOfTheirPast(t *testing.T) {
+	t.Parallel()
+	skipIfShort(t)
+	const quota = 4 << 20
+	topics, groups := numerals(100), numerals(40)
+	inBubble(t, mq.Options{MaxBytes: quota, DropOldest: true, Retention: -1}, func(t *testing.T, r *rig) {
+		p := r.plainProducer()
+		for _, group := range groups {
+			r.consumer(mq.ConsumerOptions{Group: group, Topics: topics})
+		}
+		for _, topic := range topics {
+			require.NoError(t, errorOnly(p.Send(t.Context(), numbered(topic, 0, 1))))
+			for _, group := range groups {
+				require.NoError(t, r.Seek(t.Context(), group, topic, mq.Latest))
+			}
+		}
+		for n := range 1000 {
+			require.NoError(t, errorOnly(p.Send(t.Context(), namedDelays(900)(n))))
+		}
+		require.NoError(t, errorOnly(p.Send(t.Context(), numbered("0", 1, 1))))
+		size := quota - int(r.stats().UsedBytes) + 200_000
+		for ; errorOnly(p.Send(t.Context(), mq.Message{Topic: "1", Body: make([]byte, size)})) != nil; size -= 20_000 {
+			require.Zero(t, r.countsOf("0").Dropped, "for a refused message of %d bytes", size)
+		}
+		require.Greater(t, size, quota/8)
+	})
+}

@@ -66,7 +66,7 @@ var kinds = [256]kind{
 	kindRow:          {use: forUnfinished, salvage: adoption.ifWhole, awaits: rowAwaits},
 	kindTail:         {use: forUnfinished, salvage: adoption.ifWhole},
 	kindWithdrawal:   {salvage: adoption.ifWhole},
-	kindStretch:      {use: forHistory},
+	kindStretch:      {use: forCatalog},
 	kindNotes:        {use: forHistory},
 	kindRemains:      {use: forHistory},
 	kindSaved:        {use: forHistory, salvage: adoption.always, convert: convertSaved},
@@ -117,7 +117,7 @@ type StateSizes struct {
 	Names      int64 // These go with their messages.
 	History    int64 // So do these: how messages have ended, the values saved with them, and their Remains.
 	Values     int64
-	Catalog    int64 // These are the topics, groups and periodic messages.
+	Catalog    int64 // These are the topics, periodic messages, and groups with their Stretches.
 	Other      int64
 }
 
