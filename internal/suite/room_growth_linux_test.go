@@ -57,6 +57,7 @@ func TestWorkGoesOnInAStoreThatHasFilledItsDisk(t *testing.T) {
 		require.Zero(t, r.countsOf("t").Delayed)
 	})
 	run("Redrive", 8<<20, func(_ *testing.T, r *rig) { redriveUnevenLetters(r, 500_000, 520_000) })
+	run("Redrive/shared", 16<<20, func(_ *testing.T, r *rig) { redriveSharedLetters(r) })
 	run("three pipelines", 8<<20, func(_ *testing.T, r *rig) { drainByPipelines(r, 3, 100_000, 30_000) })
 	run("pipeline", 8<<20, func(_ *testing.T, r *rig) {
 		c := r.worker(mq.ConsumerOptions{})

@@ -25,6 +25,19 @@ func redriveUnevenLetters(r *rig, small, large int) {
 	require.Len(r.t, r.ackAll(c), letters)
 }
 
+// redriveSharedLetters has one group give up large messages in a full store, whose originals stay for another, and redrives them.
+func redriveSharedLetters(r *rig) {
+	const messages = 4
+	c := r.worker(mq.ConsumerOptions{})
+	r.worker(mq.ConsumerOptions{Group: "behind"})
+	r.sendNumbered("t", 0, messages, 1000_000)
+	r.fillToTheBrim(func(n int) mq.Message { return numbered("full", n, 20_000) })
+	r.answerAll(c, func(d *mq.Delivery) error { return d.Nack(mq.Permanent(errors.New("never"))) })
+	redriven, err := r.Redrive(r.t.Context(), "g", func(mq.DeadLetter) bool { return true })
+	require.NoError(r.t, err)
+	require.Positive(r.t, redriven)
+}
+
 func TestRedriveOfUnevenLettersGoesOnInAFullStore(t *testing.T) {
 	t.Parallel()
 	skipIfShort(t)

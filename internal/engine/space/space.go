@@ -3,8 +3,8 @@
 //
 // Work stops at one of three lines, by what it does to the store:
 //
-//	New      adds work             MaxBytes, less the reserve   2 MiB and one copy short of a full disk
-//	Moving   ends or moves work    a margin further             1 MiB and one copy short
+//	New      adds work             MaxBytes, less the reserve   2 MiB and two copies short of a full disk
+//	Moving   ends or moves work    a margin further             1 MiB and two copies short
 //	Freeing  ends as much at once  the scratch room             512 KiB short
 //
 // Answers and reclaiming are never refused. The reserve keeps room for the rows that
@@ -124,15 +124,15 @@ func (g Gauge) PastQuota(line Line, c Cost) int64 {
 	return past
 }
 
-// OnDisk returns how many bytes the disk must have for a cost. The first two lines leave
-// room to copy the largest message, which firing it or giving it up does.
+// OnDisk returns how many bytes the disk must have for a cost. The first two lines leave room for two
+// copies of the largest message. Leeway may use up one, and firing, giving up or redriving a message takes the other.
 func (g Gauge) OnDisk(line Line, c Cost) int64 {
 	size := withHeaders(c.Bytes) + diskSlack[line]
 	switch line {
 	case New:
-		size += max(g.Largest, c.Bytes) + Reserve(g.Delays)
+		size += max(g.Largest, c.Bytes) + max(g.Largest, c.Largest) + Reserve(g.Delays)
 	case Moving:
-		size += g.Largest - c.leeway()
+		size += 2*g.Largest - c.leeway()
 	}
 	return size
 }

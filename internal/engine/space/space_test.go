@@ -91,6 +91,9 @@ func TestTheDiskKeepsRoomToFireEveryDelay(t *testing.T) {
 	firing := g.OnDisk(space.Freeing, space.Cost{Bytes: g.Largest, Largest: g.Largest})
 	assert.Greater(t, g.OnDisk(space.New, small), firing)
 	assert.Greater(t, g.OnDisk(space.Moving, small), firing)
+	letter := space.Cost{Bytes: g.Largest, Largest: g.Largest, Leeway: g.Largest}
+	assert.Greater(t, g.OnDisk(space.Moving, letter)-letter.Bytes, firing, "after work that has used all its leeway")
+	assert.Greater(t, g.OnDisk(space.New, small), g.OnDisk(space.Moving, letter), "such work fits a store that is just full")
 	g.Delays = 100_000
 	assert.Greater(t, g.OnDisk(space.New, small), firing+space.Reserve(g.Delays))
 }
