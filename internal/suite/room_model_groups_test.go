@@ -49,6 +49,7 @@ type groupMessage struct {
 type letter struct {
 	dead, redriven []*holding
 	topic          int
+	restarted      int // those that a rewind has found given up, but still without room for their letters
 	mayBeLost      bool
 }
 
@@ -144,18 +145,24 @@ func (m *spaceModel) consume(r *spaceReader) (n int) {
 			more = m.pipeOn(r, deliveries)
 			continue
 		}
+		mayDropHeld := m.opts.DropOldest && slices.ContainsFunc(deliveries, getsSavedValue)
 		for _, d := range deliveries {
+			if mayDropHeld {
+				m.tallies[topicNumber(d.Topic)][r.group].exposed++
+			}
 			m.answer(r, d)
 		}
 	}
 	return n
 }
 
+func getsSavedValue(d *mq.Delivery) bool { return d.Flag%29 == 0 }
+
 // save keeps a value with some messages. It is held for as long as retries may take, and then remembered.
 func (m *spaceModel) save(d *mq.Delivery) {
-	const every, held = 29, time.Hour
+	const held = time.Hour
 	value := d.Body[:min(len(d.Body), 20_000)]
-	if d.Flag%every != 0 {
+	if !getsSavedValue(d) {
 		return
 	}
 	require.True(m.t, d.Saved == nil || bytes.Equal(d.Saved, value), "number %d has another's saved value", d.Flag)
@@ -247,6 +254,8 @@ func (m *spaceModel) noteAnswered(r *spaceReader, d *mq.Delivery) {
 	} else if isRedriven {
 		l.redriven[0].endAfter(m.opts.Retention)
 		l.redriven = l.redriven[1:]
+	} else if l != nil && l.restarted > 0 {
+		l.restarted--
 	} else {
 		require.FailNow(m.t, "a message has come early or again, or was never stored", "number %d of topic %s, to group %d: %+v", d.Flag, d.Topic, r.group, o)
 	}
@@ -337,9 +346,26 @@ func (m *spaceModel) seek() {
 		to = mq.Earliest
 	}
 	m.sleep(0)
+	if rewinds && m.limit != noLimit {
+		m.noteRestarted(group, topic)
+	}
 	m.must(m.Seek(context.Background(), groupName(group), strconv.Itoa(topic), to))
 	m.noteMoved(group, topic, rewinds)
 	m.excuseLetters(func(g, t int) bool { return g == group && t == topic })
+}
+
+// noteRestarted comes before a rewind, which starts afresh what has been given up and is not a letter yet.
+func (m *spaceModel) noteRestarted(group, topic int) {
+	written := map[int32]int{}
+	for d, err := range m.DeadLetters(context.Background(), groupName(group)) {
+		require.NoError(m.t, err)
+		written[d.Flag]++
+	}
+	for key, l := range m.letters {
+		if key.group == group && l.topic == topic {
+			l.restarted = len(l.dead) - written[key.number]
+		}
+	}
 }
 
 // noteMoved has a group owe only what still waits, and with rewound also all that the topic has.
