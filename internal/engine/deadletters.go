@@ -93,7 +93,7 @@ func (e *Engine) removeLetters(b *commit.Batch, groupName string, offsets []int6
 			continue
 		}
 		if redrive {
-			if size := len(r) + rowsOfLetter; removed > 0 && !(b.HasRoomFor(int64(size)) && b.Fits(space.Freeing, size)) {
+			if size := len(r) + rowsOfLetter; removed > 0 && (!b.HasRoomFor(int64(size)) || !b.Fits(space.Freeing, size)) {
 				break // A full store has room for the copy of only one.
 			}
 			origin := r.Property(record.PropOrigin)
