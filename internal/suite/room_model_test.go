@@ -153,6 +153,9 @@ func drawSpaceShape(limit spaceLimit, seed uint64) spaceShape {
 	s.maxValue = anyOf(random, 10, min(3000, s.maxBody), s.maxBody)
 	s.topics = min(s.topics, int(s.room>>13)/s.groups) // Each topic and group takes some room of its own.
 	s.topicsPerConsumer = max(anyOf(random, 1, 10, 1000), s.topics/100)
+	if *longRun && s.topics*s.groups > 1024 && (limit != noLimit || s.abandon > 0) { // A refusal or an Abandon reads every topic.
+		s.steps, s.maxMessages = s.steps/5, s.maxMessages/5
+	}
 	return s
 }
 
