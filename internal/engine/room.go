@@ -114,8 +114,8 @@ func (r *room) pastQuota(need commit.Need) int64 {
 // lacking returns how much the disk says that it lacks. If it lacks nothing, it has set the room aside.
 func (r *room) lacking(need commit.Need) int64 {
 	g := r.gauge()
-	size := g.OnDisk(need.Line, need.Cost)
-	return g.Used + size - r.store.Reserve(size)
+	size := g.Used + g.OnDisk(need.Line, need.Cost)
+	return size - r.store.Reserve(size-r.store.Used()) // The store does not know of the index entries that wait in memory.
 }
 
 // pastDisk is lacking, but for a while after a commit has found the disk full it counts on no growth of the file.

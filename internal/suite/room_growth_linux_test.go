@@ -63,9 +63,22 @@ func TestWorkGoesOnInAStoreThatHasFilledItsDisk(t *testing.T) {
 		c := r.worker(mq.ConsumerOptions{})
 		r.pipeAll(c, r.fillToTheBrim(withRows("t", 20_000, rowKinds["ExpireAt"])), 19_999)
 	})
+	run("Keys", 7_000_000, drainManyKeys)
 	for name, life := range map[string]time.Duration{"retries": time.Hour, "retries that expire": 5 * time.Second} {
 		run(name, 8<<20, func(t *testing.T, r *rig) { pileUpRetries(t, r, life) })
 	}
+}
+
+// drainManyKeys fills the disk with messages whose index entries, which wait in memory, outweigh them.
+func drainManyKeys(t *testing.T, r *rig) {
+	c := r.worker(mq.ConsumerOptions{})
+	r.send(mq.Message{Topic: "alarms", Body: bulkNoise[:100_000], Delay: time.Minute})
+	full := r.fillToTheBrim(withRows("t", 1, func(m *mq.Message) { m.Keys = numerals(40) }))
+	time.Sleep(2 * time.Minute)
+	require.Zero(t, r.countsOf("alarms").Delayed)
+	require.Len(t, r.ackAll(c), full)
+	require.NoError(t, r.Flush(t.Context()), "the answers are stored")
+	r.sendNumbered("t", 0, 20, 50_000)
 }
 
 // pileUpRetries fails more messages than the disk has room to note.
