@@ -58,7 +58,7 @@ func (r *room) checkSize(bytes int64) error {
 func (r *room) gauge() space.Gauge {
 	return space.Gauge{
 		MaxBytes: r.opts.MaxBytes, Used: r.log.UsedNow(), Deliveries: r.owed.all, Delays: r.log.Delays(),
-		Scratch: r.store.ScratchRoom(), Spare: 2 * r.store.Spare(), Largest: r.log.Head().Largest,
+		Scratch: r.store.ScratchRoom(), Spare: 2 * r.store.Spare(), Largest: r.log.Head().Largest, Rewritable: r.store.Rewritable(r.log.Len()),
 	}
 }
 
@@ -187,7 +187,7 @@ func (r *room) isSureToFit(need commit.Need, stats *Stats, drop bool) bool {
 		stays += messages
 	}
 	emptied := g.Emptied(min(g.Used-goes/4*3+pageSlack, 4*stays+emptyStore), deliveries)
-	return emptied.PastQuota(need.Line, need.Cost) <= 0 && r.pastDisk(need) <= g.Used-emptied.Used
+	return emptied.PastQuota(need.Line, need.Cost) <= 0 && r.pastDisk(need) <= g.Used-emptied.Used+g.Rewritable-emptied.Rewritable
 }
 
 // Relieve brings the store back under its first line when answers and timers have taken it past

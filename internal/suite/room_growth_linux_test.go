@@ -64,6 +64,7 @@ func TestWorkGoesOnInAStoreThatHasFilledItsDisk(t *testing.T) {
 		r.pipeAll(c, r.fillToTheBrim(withRows("t", 20_000, rowKinds["ExpireAt"])), 19_999)
 	})
 	run("Keys", 7_000_000, drainManyKeys)
+	run("many topics", 16<<20, retryInManyTopics)
 	for name, life := range map[string]time.Duration{"retries": time.Hour, "retries that expire": 5 * time.Second} {
 		run(name, 8<<20, func(t *testing.T, r *rig) { pileUpRetries(t, r, life) })
 	}
@@ -79,6 +80,20 @@ func drainManyKeys(t *testing.T, r *rig) {
 	require.Len(t, r.ackAll(c), full)
 	require.NoError(t, r.Flush(t.Context()), "the answers are stored")
 	r.sendNumbered("t", 0, 20, 50_000)
+}
+
+// retryInManyTopics has each commit on a full disk change rows on very many pages.
+func retryInManyTopics(t *testing.T, r *rig) {
+	topics := numerals(200)
+	c := r.consumer(mq.ConsumerOptions{Group: "g", Topics: topics, Backoff: []time.Duration{time.Minute}, MaxAttempts: -1})
+	full := r.fillToTheBrim(func(n int) mq.Message { return withRows(topics[n%len(topics)], 300, rowKinds["UniqueKey"])(n) })
+	for range 2 {
+		r.answerAll(c, func(d *mq.Delivery) error { return d.Nack(errors.New("down")) })
+		require.NoError(t, r.Flush(t.Context()), "the answers are stored")
+		time.Sleep(2 * time.Minute)
+	}
+	require.Len(t, r.ackAll(c), full)
+	require.NoError(t, r.Flush(t.Context()))
 }
 
 // pileUpRetries fails more messages than the disk has room to note.

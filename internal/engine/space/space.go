@@ -3,8 +3,8 @@
 //
 // Work stops at one of three lines, by what it does to the store:
 //
-//	New      adds work             MaxBytes, less the reserve   2 MiB and two copies short of a full disk
-//	Moving   ends or moves work    a margin further             1 MiB and two copies short
+//	New      adds work             MaxBytes, less the reserve   2 MiB and the copies short of a full disk
+//	Moving   ends or moves work    a margin further             1 MiB and the copies short
 //	Freeing  ends as much at once  the scratch room             512 KiB short
 //
 // Answers and reclaiming are never refused. The reserve keeps room for the rows that
@@ -86,6 +86,8 @@ type Gauge struct {
 	Scratch, Spare int64
 	// Largest is the largest record so far.
 	Largest int64
+	// Rewritable is the pages that one commit may replace. The disk needs room for them twice while it lasts.
+	Rewritable int64
 }
 
 // Reserve returns the room that is kept for the answers to some deliveries.
@@ -124,15 +126,16 @@ func (g Gauge) PastQuota(line Line, c Cost) int64 {
 	return past
 }
 
-// OnDisk returns how many bytes the disk must have for a cost. The first two lines leave room for two
-// copies of the largest message. Leeway may use up one, and firing, giving up or redriving a message takes the other.
+// OnDisk returns how many bytes the disk must have for a cost. The first two lines leave room for
+// copies: one of the pages that a commit may replace, and two of the largest message. Leeway may
+// use up one of those, and firing, giving up or redriving a message takes the other.
 func (g Gauge) OnDisk(line Line, c Cost) int64 {
 	size := withHeaders(c.Bytes) + diskSlack[line]
 	switch line {
 	case New:
-		size += max(g.Largest, c.Bytes) + max(g.Largest, c.Largest) + Reserve(g.Delays)
+		size += g.Rewritable + max(g.Largest, c.Bytes) + max(g.Largest, c.Largest) + Reserve(g.Delays)
 	case Moving:
-		size += 2*g.Largest - c.leeway()
+		size += g.Rewritable + 2*g.Largest - c.leeway()
 	}
 	return size
 }
@@ -140,6 +143,7 @@ func (g Gauge) OnDisk(line Line, c Cost) int64 {
 // Emptied returns the gauge of a store in which only some bytes and deliveries are left.
 func (g Gauge) Emptied(bytes, deliveries int64) Gauge {
 	g.Used, g.Deliveries = min(g.Used, bytes), min(g.Deliveries, deliveries)
+	g.Rewritable = min(g.Rewritable, 3*g.Used) // That is an estimate, which counts the bytes of rows twice.
 	return g
 }
 

@@ -44,6 +44,13 @@ func (s *Store) Rewritten(rows int64) int64 { return min(rows*pageSize, s.RowPag
 // RowPages returns the bytes of the pages that changing all rows may replace.
 func (s *Store) RowPages() int64 { return RowsFill * s.rowBytes }
 
+// Rewritable returns the bytes of the pages that one commit may replace: those of scattered rows, and
+// the last leaf of each topic's index. The indexes are far less than a quarter of the store.
+func (s *Store) Rewritable(topics int) int64 {
+	const mostPages = 4096
+	return min(s.RowPages()+min(int64(topics)*pageSize, s.Used()/4), mostPages*pageSize)
+}
+
 // mostGrowth returns about how far the fold of a batch grows the file if it finds no free pages.
 func (s *Store) mostGrowth(size overlaySize) int64 {
 	size.add(s.unfolded)
