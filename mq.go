@@ -69,8 +69,9 @@ type Options struct {
 	//
 	// What counts is Stats.UsedBytes and [RoomStats.Reserved], and a send may be refused a little early. Work that
 	// moves messages along, such as an Update that acks, a Replace or a dead letter, may use 1/128 and 64 KiB more.
-	// If retries use that up, a group with 256 of them gets new messages only as those end, and their errors are cut
-	// to 32 bytes. A limit below what is unconsumed loses nothing without DropOldest: sends are refused until it fits.
+	// If retries use that up, a group with 256 of them in a topic, or fewer where many topics are read, gets new
+	// messages only as those end, and their errors are cut to 32 bytes.
+	// A limit below what is unconsumed loses nothing without DropOldest: sends are refused until it fits.
 	//
 	// Four things can take the file further, because a full store could not be drained
 	// without them. A message that fires, dies, is replaced or is sent on is there twice for one commit,

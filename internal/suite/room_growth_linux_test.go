@@ -64,7 +64,8 @@ func TestWorkGoesOnInAStoreThatHasFilledItsDisk(t *testing.T) {
 		r.pipeAll(c, r.fillToTheBrim(withRows("t", 20_000, rowKinds["ExpireAt"])), 19_999)
 	})
 	run("Keys", 7_000_000, drainManyKeys)
-	run("many topics", 16<<20, retryInManyTopics)
+	run("many topics/scattered rows", 16<<20, func(t *testing.T, r *rig) { retryInManyTopics(t, r, 200, 300, rowKinds["UniqueKey"]) })
+	run("many topics/many retries", 16<<20, func(t *testing.T, r *rig) { retryInManyTopics(t, r, 1000, 1, rowKinds["plain"]) })
 	for name, life := range map[string]time.Duration{"retries": time.Hour, "retries that expire": 5 * time.Second} {
 		run(name, 8<<20, func(t *testing.T, r *rig) { pileUpRetries(t, r, life) })
 	}
@@ -83,10 +84,10 @@ func drainManyKeys(t *testing.T, r *rig) {
 }
 
 // retryInManyTopics has each commit on a full disk change rows on very many pages.
-func retryInManyTopics(t *testing.T, r *rig) {
-	topics := numerals(200)
+func retryInManyTopics(t *testing.T, r *rig, count, size int, addRows func(*mq.Message)) {
+	topics := numerals(count)
 	c := r.consumer(mq.ConsumerOptions{Group: "g", Topics: topics, Backoff: []time.Duration{time.Minute}, MaxAttempts: -1})
-	full := r.fillToTheBrim(func(n int) mq.Message { return withRows(topics[n%len(topics)], 300, rowKinds["UniqueKey"])(n) })
+	full := r.fillToTheBrim(func(n int) mq.Message { return withRows(topics[n%count], size, addRows)(n) })
 	for range 2 {
 		r.answerAll(c, func(d *mq.Delivery) error { return d.Nack(errors.New("down")) })
 		require.NoError(t, r.Flush(t.Context()), "the answers are stored")

@@ -279,17 +279,21 @@ func (s *subscription) awaitsWriterLocked(now time.Time) bool {
 // awaitsRoomLocked reports whether the subscription must begin no new message until
 // the writer has seen its rows, or until some of those that wait are finished.
 func (s *subscription) awaitsRoomLocked() bool {
-	const fewUnsaved, fewWaiting = 1024, 256
+	const fewUnsaved, fewWaiting, fewWaitingInAll = 1024, 256, 2048
 	g := s.groups
 	if g.answerRoom.Level == space.Reserved || s.isBroadcast() {
 		return false
 	}
-	if s.state.Unsaved() >= fewUnsaved {
+	if s.state.Unsaved()*max(len(g.unsaved), 1) >= fewUnsaved {
 		s.saveLocked()
 		g.queue.CommitWithin(0)
 		return true
 	}
-	return g.answerRoom.Level == space.Exhausted && s.state.Count(group.Waiting)+s.state.Count(group.Parked)+s.state.Count(group.GivenUp) >= fewWaiting
+	// Many subscriptions share the room for retries, which end in time. A dead letter may need later acks to make room for it.
+	retries := s.state.Count(group.Waiting)
+	rows := retries + s.state.Count(group.Parked)
+	hasItsShare := retries > 0 && rows*g.memberTopics >= fewWaitingInAll
+	return g.answerRoom.Level == space.Exhausted && (hasItsShare || rows+s.state.Count(group.GivenUp) >= fewWaiting)
 }
 
 func (s *subscription) wakeIfAwaitedLocked() {
