@@ -289,11 +289,10 @@ func (s *subscription) awaitsRoomLocked() bool {
 		g.queue.CommitWithin(0)
 		return true
 	}
-	// Many subscriptions share the room for retries, which end in time. A dead letter may need later acks to make room for it.
-	retries := s.state.Count(group.Waiting)
-	rows := retries + s.state.Count(group.Parked)
-	hasItsShare := retries > 0 && rows*g.memberTopics >= fewWaitingInAll
-	return g.answerRoom.Level == space.Exhausted && (hasItsShare || rows+s.state.Count(group.GivenUp) >= fewWaiting)
+	// Subscriptions share the room for rows. One that waits only for dead letters gets more, since its acks may make room for them.
+	count := s.state.Count
+	rows, isMoving := count(group.Waiting)+count(group.Parked), count(group.Waiting)+count(group.Ready)+count(group.Leased) > 0
+	return g.answerRoom.Level == space.Exhausted && (isMoving && rows*g.memberTopics >= fewWaitingInAll || rows+count(group.GivenUp) >= fewWaiting)
 }
 
 func (s *subscription) wakeIfAwaitedLocked() {
