@@ -179,7 +179,8 @@ func (r *room) mayDrop(need commit.Need) bool {
 func (r *room) isSureToFit(need commit.Need, stats *Stats, drop bool) bool {
 	const pageSlack, emptyStore = 16 << 10, 48 << 10
 	g, parts := r.gauge(), stats.Room
-	goes, stays, deliveries := parts.History, parts.Delayed+parts.Keys+parts.DedupKeys-stats.names+stats.catalog, g.Deliveries
+	goes, deliveries := parts.History-stats.stretches, g.Deliveries
+	stays := parts.Delayed + parts.Keys + parts.DedupKeys - stats.names + stats.stretches + stats.catalog
 	if messages := parts.Unconsumed + parts.DeadLetters; drop {
 		enough := 2 * (max(r.pastQuota(need), r.pastDisk(need)) + pageSlack)
 		goes, deliveries = min(goes+messages, r.evict.Measure(enough)+stats.remembered), r.owed.ofDelays

@@ -49,7 +49,8 @@ type Stats struct {
 	Concerns                              []Concern
 
 	names      int64 // the rows in Room.DedupKeys that go with messages
-	remembered int64 // the rows in Room.History
+	remembered int64 // the rows in Room.History that go with messages
+	stretches  int64 // its other rows
 	catalog    int64 // the rows in Room.Other that outlast all messages
 }
 
@@ -95,7 +96,7 @@ func (e *Engine) countsOf(c *delivery.Census) Stats {
 		v.LastBlock = store.Block{}
 	}
 	rows := c.StateSizes()
-	stats.names, stats.remembered, stats.catalog = rows.Names, rows.History, rows.Catalog
+	stats.names, stats.remembered, stats.stretches, stats.catalog = rows.Names, rows.History, rows.Stretches, rows.Catalog
 	stats.Room.addRows(rows, c.Used)
 	if e.opts.MaxBytes == space.Unlimited {
 		stats.Room.Reserved = 0
@@ -128,7 +129,7 @@ func (r *RoomStats) addTopic(c *delivery.Census, v *topics.View) {
 // addRows comes last, and puts down to Other what is left of the bytes in use.
 func (r *RoomStats) addRows(rows store.StateSizes, used int64) {
 	r.Unconsumed += rows.Unfinished
-	r.History += rows.History
+	r.History += rows.History + rows.Stretches
 	r.Delayed, r.DedupKeys, r.Keys, r.Other = rows.Waits, rows.Dedup+rows.Names, rows.Values, used
 	for _, part := range []*int64{&r.Keys, &r.DedupKeys, &r.Delayed, &r.DeadLetters, &r.Unconsumed, &r.History} {
 		*part = min(*part, r.Other) // An estimate may be too high.

@@ -109,7 +109,7 @@ func (r *rig) counts() (counts delivery.EndStats) {
 }
 
 func (r *rig) historyBytes() (size int64) {
-	r.Read(func(s *store.Snapshot) { size = s.StateSizes().History })
+	r.Read(func(s *store.Snapshot) { size = s.StateSizes().History + s.StateSizes().Stretches })
 	return size
 }
 

@@ -66,7 +66,7 @@ var kinds = [256]kind{
 	kindRow:          {use: forUnfinished, salvage: adoption.ifWhole, awaits: rowAwaits},
 	kindTail:         {use: forUnfinished, salvage: adoption.ifWhole},
 	kindWithdrawal:   {salvage: adoption.ifWhole},
-	kindStretch:      {use: forCatalog},
+	kindStretch:      {use: forStretches},
 	kindNotes:        {use: forHistory},
 	kindRemains:      {use: forHistory},
 	kindSaved:        {use: forHistory, salvage: adoption.always, convert: convertSaved},
@@ -104,6 +104,7 @@ const (
 	forDedup
 	forNames
 	forHistory
+	forStretches
 	forValues
 	forCatalog
 	uses
@@ -116,8 +117,9 @@ type StateSizes struct {
 	Dedup      int64
 	Names      int64 // These go with their messages.
 	History    int64 // So do these: how messages have ended, the values saved with them, and their Remains.
+	Stretches  int64 // These are history too, but go only when their group is next saved.
 	Values     int64
-	Catalog    int64 // These are the topics, periodic messages, and groups with their Stretches.
+	Catalog    int64 // These are the topics, groups and periodic messages.
 	Other      int64
 }
 
@@ -126,5 +128,8 @@ func (r rowSizes) byUse() StateSizes {
 	for letter, size := range r {
 		sizes[kinds[letter].use] += size
 	}
-	return StateSizes{sizes[forUnfinished], sizes[forWaits], sizes[forDedup], sizes[forNames], sizes[forHistory], sizes[forValues], sizes[forCatalog], sizes[forOther]}
+	return StateSizes{
+		sizes[forUnfinished], sizes[forWaits], sizes[forDedup], sizes[forNames], sizes[forHistory],
+		sizes[forStretches], sizes[forValues], sizes[forCatalog], sizes[forOther],
+	}
 }
