@@ -196,7 +196,8 @@ func TestRetriesOfAFullStoreStayWithinTheQuota(t *testing.T) {
 				for _, topic := range r.stats().Topics {
 					dropped += topic.Dropped
 				}
-				require.Less(t, dropped, int64(full/8), "one more send costs few messages")
+				// Answers may take 6% more than MaxBytes, what is dropped leaves half its size to be remembered, and drops go by 1/32.
+				require.Less(t, dropped, int64(full/6), "one more send costs few messages")
 				r.requireWithinQuota()
 			})
 		})

@@ -373,5 +373,9 @@ func (m *spaceModel) drain() {
 	for key := range m.values {
 		m.must(m.Update(context.Background(), func(tx *mq.Tx) error { return tx.Delete(key) }))
 	}
-	m.must(errorOnly(m.sender.Send(context.Background(), numbered("out", 0, int(min(m.room/8, 1000_000))))))
+	size := m.room / 8
+	if m.limit == diskLimit { // A disk must have room for three of them.
+		size = m.room / 16
+	}
+	m.must(errorOnly(m.sender.Send(context.Background(), numbered("out", 0, int(min(size, 1000_000))))))
 }
