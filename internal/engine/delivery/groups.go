@@ -63,6 +63,7 @@ type Groups struct {
 	gate         group.Gate
 	members      map[*Member]struct{}
 	memberTopics int             // counts each member once for each of its topics
+	attended     int             // the subscriptions that have members, and store rows
 	unsaved      []*subscription // the next commit stores these
 	watches      watches
 	resumed      clock.Signal // a group is no longer paused

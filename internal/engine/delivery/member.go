@@ -223,6 +223,8 @@ func (m *Member) enterLocked(subs []*subscription) error {
 		s.attendance.noteVisit(now, health.Grace)
 		if s.isBroadcast() {
 			g.broadcasts[s.topic()] = append(g.broadcasts[s.topic()], s)
+		} else if len(s.members) == 0 {
+			g.attended++
 		}
 		s.members = append(s.members, m)
 		s.joins++
@@ -249,6 +251,9 @@ func (m *Member) closeLocked() {
 	for _, s := range m.subs {
 		m.leaveLocked(s)
 	}
+	if m.groups.answerRoom.Level == space.Exhausted { // The others' shares have grown.
+		m.groups.wakeMembersLocked()
+	}
 }
 
 func (m *Member) leaveLocked(s *subscription) {
@@ -260,6 +265,8 @@ func (m *Member) leaveLocked(s *subscription) {
 	}
 	if s.isBroadcast() {
 		removeFrom(m.groups.broadcasts, s.topic(), func(other *subscription) bool { return other == s })
+	} else if len(s.members) == 0 {
+		m.groups.attended--
 	}
 	s.watchLeasesLocked(true)
 	s.changedLocked()

@@ -292,7 +292,7 @@ func (s *subscription) awaitsRoomLocked() bool {
 	// Subscriptions share the room for rows. One that waits only for dead letters gets more, since its acks may make room for them.
 	count := s.state.Count
 	rows, isMoving := count(group.Waiting)+count(group.Parked), count(group.Waiting)+count(group.Ready)+count(group.Leased) > 0
-	return g.answerRoom.Level == space.Exhausted && (isMoving && rows*g.memberTopics >= fewWaitingInAll || rows+count(group.GivenUp) >= fewWaiting)
+	return g.answerRoom.Level == space.Exhausted && (isMoving && rows*g.attended >= fewWaitingInAll || rows+count(group.GivenUp) >= fewWaiting)
 }
 
 func (s *subscription) wakeIfAwaitedLocked() {
