@@ -63,12 +63,38 @@ func TestWorkGoesOnInAStoreThatHasFilledItsDisk(t *testing.T) {
 		c := r.worker(mq.ConsumerOptions{})
 		r.pipeAll(c, r.fillToTheBrim(withRows("t", 20_000, rowKinds["ExpireAt"])), 19_999)
 	})
+	run("pipelines after retries", 16<<20, pipeAfterRetries)
 	run("Keys", 7_000_000, drainManyKeys)
 	run("many topics/scattered rows", 16<<20, func(t *testing.T, r *rig) { retryInManyTopics(t, r, 200, 300, rowKinds["UniqueKey"]) })
 	run("many topics/many retries", 16<<20, func(t *testing.T, r *rig) { retryInManyTopics(t, r, 1000, 1, rowKinds["plain"]) })
 	for name, life := range map[string]time.Duration{"retries": time.Hour, "retries that expire": 5 * time.Second} {
 		run(name, 8<<20, func(t *testing.T, r *rig) { pileUpRetries(t, r, life) })
 	}
+}
+
+// pipeAfterRetries has two groups fail until their rows have used up the disk's room, and then send on what they get.
+func pipeAfterRetries(t *testing.T, r *rig) {
+	p, consumers := r.plainProducer(), []*mq.Consumer{}
+	for _, group := range numerals(2) {
+		consumers = append(consumers, r.worker(mq.ConsumerOptions{Group: group, Backoff: []time.Duration{time.Minute}}))
+	}
+	r.fillToTheBrim(withRows("t", 8, rowKinds["plain"]))
+	for _, c := range consumers {
+		r.answerAll(c, func(d *mq.Delivery) error { return d.Nack(errors.New(strings.Repeat("down ", 8))) })
+	}
+	time.Sleep(2 * time.Minute)
+	piped := 0
+	for n := range 1000 {
+		d := r.receive(consumers[n%2])
+		err := r.Update(t.Context(), func(tx *mq.Tx) error { return errors.Join(d.AckTx(tx), p.SendTx(tx, numbered("out", n, 2))) })
+		if err == nil {
+			piped++
+			continue
+		}
+		require.ErrorIs(t, err, mq.ErrFull)
+		require.NoError(t, d.Nack(err))
+	}
+	require.Greater(t, piped, 500)
 }
 
 // drainManyKeys fills the disk with messages whose index entries, which wait in memory, outweigh them.

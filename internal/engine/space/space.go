@@ -135,7 +135,10 @@ func (g Gauge) OnDisk(line Line, c Cost) int64 {
 	case New:
 		size += g.Rewritable + max(g.Largest, c.Bytes) + max(g.Largest, c.Largest) + Reserve(g.Delays)
 	case Moving:
-		size += g.Rewritable + 2*g.Largest - c.leeway()
+		size += 2*g.Largest - c.leeway()
+		if !c.Oldest { // Rows raise this line as they pile up, and must not keep out the work that ends them.
+			size += g.Rewritable
+		}
 	}
 	return size
 }
