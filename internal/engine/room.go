@@ -150,7 +150,13 @@ func (r *room) Make(need commit.Need) error {
 	if err := r.checkSize(need.Bytes); err != nil && need.Line != space.Freeing {
 		return err
 	}
-	fits := func() bool { return r.Fits(need) }
+	rewritesAll := need.Rewritten > 0 && need.Rewritten == r.store.RowPages()
+	fits := func() bool {
+		if rewritesAll { // Making room changes the rows, and the work is measured again afterwards.
+			need.Rewritten = r.store.RowPages()
+		}
+		return r.Fits(need)
+	}
 	if err := r.reclaimUntil(fits); err != nil || fits() {
 		return err
 	}

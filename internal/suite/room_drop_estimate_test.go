@@ -101,3 +101,31 @@ func TestDropOldestCountsWhatGroupsKeepOfTheirPast(t *testing.T) {
 		require.Greater(t, size, quota/8)
 	})
 }
+
+// What is dropped is remembered in rows, and a large batch is charged for rewriting all rows.
+func TestDropOldestAllowsForTheRowsThatDroppingAdds(t *testing.T) {
+	t.Parallel()
+	skipIfShort(t)
+	inBubble(t, mq.Options{MaxBytes: 3 << 20, DropOldest: true}, func(t *testing.T, r *rig) {
+		p, next := r.plainProducer(), 0
+		for _, group := range numerals(3) {
+			r.consumer(mq.ConsumerOptions{Group: group, Topics: numerals(20)})
+		}
+		send := func(count, size int) error {
+			batch := make([]mq.Message, count)
+			for i := range batch {
+				next++
+				batch[i] = numbered(strconv.Itoa(next%20), next, size)
+				batch[i].UniqueKey, batch[i].DedupKey = strconv.Itoa(next), strconv.Itoa(next)
+			}
+			return r.sendAll(p, batch)
+		}
+		require.NoError(t, errors.Join(send(1000, 1), send(1000, 1)))
+		dropped := r.countsOf("0").Dropped
+		size := 1000
+		for ; send(1000, size) != nil && size > 0; size -= 20 {
+			require.Equal(t, dropped, r.countsOf("0").Dropped, "for a refused batch of %d-byte messages", size)
+		}
+		require.Positive(t, size)
+	})
+}
