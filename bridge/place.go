@@ -31,6 +31,9 @@ const (
 // errRewritten says that a queue has used the bookmark's offset again.
 var errRewritten = errors.New("the queue has been rewritten")
 
+// errSetBack says that the group's offset is below what the reader has confirmed.
+var errSetBack = errors.New("the group's offset has been set back")
+
 // locate finds the reader's place, and records it on both sides.
 func (r *reader) locate(ctx context.Context) error {
 	saved, err := r.loadBookmark(ctx)
@@ -152,6 +155,15 @@ func (r *reader) verify(ctx context.Context) error {
 		return errRewritten
 	}
 	r.nextIdleCheck = time.Now().Add(time.Duration(seen.size) * idleCheckPace)
+	return err
+}
+
+// checkConfirmed is for an idle reader, since the machine that had its queue before may have confirmed later than it did.
+func (r *reader) checkConfirmed(ctx context.Context) error {
+	offset, err := r.client.Offset(ctx, r.queue)
+	if err == nil && offset < r.confirmed {
+		return errSetBack
+	}
 	return err
 }
 

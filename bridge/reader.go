@@ -48,7 +48,7 @@ func (r *reader) run(ctx context.Context) {
 		} else if errors.As(err, &fatal) {
 			r.fail(fatal.error)
 			return
-		} else if !errors.Is(err, errRewritten) {
+		} else if !errors.Is(err, errRewritten) && !errors.Is(err, errSetBack) {
 			r.outage.Note(fmt.Errorf("broker %q, queue %d, offset %d: %w", r.queue.Broker, r.queue.ID, r.next, err))
 		}
 		r.trouble.Note(err)
@@ -75,7 +75,11 @@ func (r *reader) follow(ctx context.Context) error {
 		}
 		if r.next == r.confirmed {
 			outage.Pause(ctx, outage.MinPause) // A broker may answer at once that it has nothing.
-		} else if err := r.keep(ctx, got); err != nil {
+			err = r.checkConfirmed(ctx)
+		} else {
+			err = r.keep(ctx, got)
+		}
+		if err != nil {
 			return err
 		}
 		r.release()

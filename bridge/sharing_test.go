@@ -78,7 +78,7 @@ func TestWhatAMachineOfAGroupForwardsHasReachedThatGroup(t *testing.T) {
 	assert.Equal(t, []int{had[0] + 60, had[1] + 10, had[2]}, totals(t, a, b, c))
 
 	start(t, outsider, bridge.Options{NameServers: servers, Group: "other", Mirror: topics})
-	awaitTotal(t, outsider, total(t, cluster))
+	awaitTotal(t, outsider, len(firstCopies(t, cluster))) // A send that has timed out is there twice.
 }
 
 func TestTheCopiesOfARetriedSendReachAGroupOnce(t *testing.T) {
@@ -96,4 +96,17 @@ func TestTheCopiesOfARetriedSendReachAGroupOnce(t *testing.T) {
 	awaitIdle(t, cluster, "w")
 	require.Equal(t, inCluster+3, total(t, cluster))
 	assert.Equal(t, had[0]+had[1]+1, total(t, a)+total(t, b))
+}
+
+// A machine that is giving a queue up may confirm after the one that has taken it over.
+func TestAnIdleMirrorMendsAnOffsetThatALateConfirmHasSetBack(t *testing.T) {
+	t.Parallel()
+	cluster, servers := newCluster(t, mq.Options{Queues: 1})
+	b := mqtest.New(t)
+	start(t, b, bridge.Options{NameServers: servers, Group: "w", Mirror: topics})
+	send(t, cluster, numbered("k", 0, 7)...)
+	awaitIdle(t, cluster, "w")
+	require.NoError(t, cluster.Log().Commit("w", topic, 0, 2))
+	awaitIdle(t, cluster, "w")
+	assert.Equal(t, 7, total(t, b))
 }
