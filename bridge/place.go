@@ -28,11 +28,9 @@ const (
 	idleCheckPace = time.Millisecond
 )
 
-// errRewritten says that a queue has used the bookmark's offset again.
-var errRewritten = errors.New("the queue has been rewritten")
-
-// errSetBack says that the group's offset is below what the reader has confirmed.
-var errSetBack = errors.New("the group's offset has been set back")
+// errPlaceLost says that a reader must locate itself again, though nothing has failed: its queue has
+// used the bookmark's offset again, or the group's offset is below what it has confirmed.
+var errPlaceLost = errors.New("the reader has lost its place")
 
 // locate finds the reader's place, and records it on both sides.
 func (r *reader) locate(ctx context.Context) error {
@@ -144,7 +142,7 @@ func (r *reader) mark(ctx context.Context) (bookmark, error) {
 	return seen.bookmark, err
 }
 
-// verify returns errRewritten unless what has been pulled follows the bookmark. A pull cannot show
+// verify returns errPlaceLost unless what has been pulled follows the bookmark. A pull cannot show
 // that: even one that was waiting when the topic was deleted is answered from the new queue.
 func (r *reader) verify(ctx context.Context) error {
 	if r.next == r.place.next() && time.Now().Before(r.nextIdleCheck) {
@@ -152,7 +150,7 @@ func (r *reader) verify(ctx context.Context) error {
 	}
 	seen, err := r.look(ctx, r.place.Offset)
 	if err == nil && seen.contradicts(r.place) {
-		return errRewritten
+		return errPlaceLost
 	}
 	r.nextIdleCheck = time.Now().Add(time.Duration(seen.size) * idleCheckPace)
 	return err
@@ -162,7 +160,7 @@ func (r *reader) verify(ctx context.Context) error {
 func (r *reader) checkConfirmed(ctx context.Context) error {
 	offset, err := r.client.Offset(ctx, r.queue)
 	if err == nil && offset < r.confirmed {
-		return errSetBack
+		return errPlaceLost
 	}
 	return err
 }

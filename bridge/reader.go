@@ -48,7 +48,7 @@ func (r *reader) run(ctx context.Context) {
 		} else if errors.As(err, &fatal) {
 			r.fail(fatal.error)
 			return
-		} else if !errors.Is(err, errRewritten) && !errors.Is(err, errSetBack) {
+		} else if !errors.Is(err, errPlaceLost) {
 			r.outage.Note(fmt.Errorf("broker %q, queue %d, offset %d: %w", r.queue.Broker, r.queue.ID, r.next, err))
 		}
 		r.trouble.Note(err)

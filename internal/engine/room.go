@@ -58,7 +58,8 @@ func (r *room) checkSize(bytes int64) error {
 func (r *room) gauge() space.Gauge {
 	return space.Gauge{
 		MaxBytes: r.opts.MaxBytes, Used: r.log.UsedNow(), Deliveries: r.owed.all, Delays: r.log.Delays(),
-		Scratch: r.store.ScratchRoom(), Spare: 2 * r.store.Spare(), Largest: r.log.Head().Largest, Rewritable: r.store.Rewritable(r.log.Len()),
+		Scratch: r.store.ScratchRoom(), Spare: 2 * r.store.Spare(), Largest: r.log.Head().Largest,
+		RowPages: r.store.RowPages(), Rewritable: r.store.Rewritable(r.log.Len()),
 	}
 }
 
@@ -150,13 +151,7 @@ func (r *room) Make(need commit.Need) error {
 	if err := r.checkSize(need.Bytes); err != nil && need.Line != space.Freeing {
 		return err
 	}
-	rewritesAll := need.Rewritten > 0 && need.Rewritten == r.store.RowPages()
-	fits := func() bool {
-		if rewritesAll { // Making room changes the rows, and the work is measured again afterwards.
-			need.Rewritten = r.store.RowPages()
-		}
-		return r.Fits(need)
-	}
+	fits := func() bool { return r.Fits(need) }
 	if err := r.reclaimUntil(fits); err != nil || fits() {
 		return err
 	}
@@ -184,12 +179,12 @@ func (r *room) mayDrop(need commit.Need) bool {
 // what goes is clearly enough, or what stays fits even in pages that are a quarter full, the least that bbolt leaves.
 func (r *room) isSureToFit(need commit.Need, stats *Stats, drop bool) bool {
 	const pageSlack, emptyStore = 16 << 10, 48 << 10
-	g, parts := r.gauge(), stats.Room
-	goes, deliveries := parts.History-stats.stretches, g.Deliveries
-	stays := parts.Delayed + parts.Keys + parts.DedupKeys - stats.names + stats.stretches + stats.catalog
+	g, parts, rows := r.gauge(), stats.Room, stats.rows
+	goes, deliveries := parts.History-rows.Stretches, g.Deliveries
+	stays := parts.Delayed + parts.Keys + parts.DedupKeys - rows.Names + rows.Stretches + rows.Catalog
 	if messages := parts.Unconsumed + parts.DeadLetters; drop {
 		enough := 2 * (max(r.pastQuota(need), r.pastDisk(need)) + pageSlack)
-		goes, deliveries = min(goes+messages, r.evict.Measure(enough)+stats.remembered), r.owed.ofDelays
+		goes, deliveries = min(goes+messages, r.evict.Measure(enough)+rows.History), r.owed.ofDelays
 	} else {
 		stays += messages
 	}

@@ -48,10 +48,7 @@ type Stats struct {
 	Groups                                []delivery.GroupStats
 	Concerns                              []Concern
 
-	names      int64 // the rows in Room.DedupKeys that go with messages
-	remembered int64 // the rows in Room.History that go with messages
-	stretches  int64 // its other rows
-	catalog    int64 // the rows in Room.Other that outlast all messages
+	rows store.StateSizes // These are in Room too, where it does not show which of them go with messages.
 }
 
 // TopicStats is the twin of mq.TopicStats.
@@ -95,9 +92,8 @@ func (e *Engine) countsOf(c *delivery.Census) Stats {
 		stats.Room.addTopic(c, v)
 		v.LastBlock = store.Block{}
 	}
-	rows := c.StateSizes()
-	stats.names, stats.remembered, stats.stretches, stats.catalog = rows.Names, rows.History, rows.Stretches, rows.Catalog
-	stats.Room.addRows(rows, c.Used)
+	stats.rows = c.StateSizes()
+	stats.Room.addRows(stats.rows, c.Used)
 	if e.opts.MaxBytes == space.Unlimited {
 		stats.Room.Reserved = 0
 	}
@@ -105,7 +101,7 @@ func (e *Engine) countsOf(c *delivery.Census) Stats {
 }
 
 // dead returns about how many of the bytes in use are garbage, or go when garbage does.
-func (s *Stats) dead() int64 { return min(s.Room.Other+s.names+s.remembered, s.UsedBytes) }
+func (s *Stats) dead() int64 { return min(s.Room.Other+s.rows.Names+s.rows.History, s.UsedBytes) }
 
 func (r *RoomStats) addTopic(c *delivery.Census, v *topics.View) {
 	r.Reserved += space.Reserve(c.Owed(v))

@@ -45,6 +45,14 @@ func TestDropOldestGoesByTheTrueSizeOfRetries(t *testing.T) {
 	}
 }
 
+// largestAccepted sends ever smaller bodies to topic 1 until one is stored. No refusal may cost topic 0 a message.
+func (r *rig) largestAccepted(p *mq.Producer, size int) int {
+	for ; errorOnly(p.Send(r.t.Context(), mq.Message{Topic: "1", Body: make([]byte, size)})) != nil; size -= 20_000 {
+		require.Zero(r.t, r.countsOf("0").Dropped, "for a refused message of %d bytes", size)
+	}
+	return size
+}
+
 func TestDropOldestCountsTheDedupKeysThatStayBesideRememberedMessages(t *testing.T) {
 	t.Parallel()
 	skipIfShort(t)
@@ -65,11 +73,7 @@ func TestDropOldestCountsTheDedupKeysThatStayBesideRememberedMessages(t *testing
 			r.ackAll(consumers[1])
 		}
 		require.NoError(t, errorOnly(p.Send(t.Context(), numbered("0", 0, 1))))
-		size := quota
-		for ; errorOnly(p.Send(t.Context(), mq.Message{Topic: "1", Body: make([]byte, size)})) != nil; size -= 20_000 {
-			require.Zero(t, r.countsOf("0").Dropped, "for a refused message of %d bytes", size)
-		}
-		require.Greater(t, size, quota/2)
+		require.Greater(t, r.largestAccepted(p, quota), quota/2)
 	})
 }
 
@@ -94,11 +98,7 @@ func TestDropOldestCountsWhatGroupsKeepOfTheirPast(t *testing.T) {
 			require.NoError(t, errorOnly(p.Send(t.Context(), namedDelays(900)(n))))
 		}
 		require.NoError(t, errorOnly(p.Send(t.Context(), numbered("0", 1, 1))))
-		size := quota - int(r.stats().UsedBytes) + 200_000
-		for ; errorOnly(p.Send(t.Context(), mq.Message{Topic: "1", Body: make([]byte, size)})) != nil; size -= 20_000 {
-			require.Zero(t, r.countsOf("0").Dropped, "for a refused message of %d bytes", size)
-		}
-		require.Greater(t, size, quota/8)
+		require.Greater(t, r.largestAccepted(p, quota-int(r.stats().UsedBytes)+200_000), quota/8)
 	})
 }
 

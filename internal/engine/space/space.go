@@ -50,7 +50,7 @@ var diskSlack = [...]int64{New: 2 << 20, Moving: 1 << 20, Freeing: 512 << 10}
 // Cost is what a batch adds, in bytes of pages.
 type Cost struct {
 	Bytes int64
-	// Rewritten is the pages that its rows replace. They are free again after the commit.
+	// Rewritten is the pages that its rows replace, if no two share one. They are free again after the commit.
 	Rewritten int64
 	// Largest is the largest message that it adds or ends. A copy of one record cannot be made in steps.
 	Largest int64
@@ -86,6 +86,8 @@ type Gauge struct {
 	Scratch, Spare int64
 	// Largest is the largest record so far.
 	Largest int64
+	// RowPages is the pages of all rows, and so the most that rows can replace.
+	RowPages int64
 	// Rewritable is the pages that one commit may replace. The disk needs room for them twice while it lasts.
 	Rewritable int64
 }
@@ -115,10 +117,11 @@ func (g Gauge) PastQuota(line Line, c Cost) int64 {
 	if g.MaxBytes == Unlimited {
 		return math.MinInt64
 	}
+	rewritten := min(c.Rewritten, g.RowPages)
 	if line == Freeing { // Only one message's copy may pass the scratch room. Work with several can be split.
-		return c.Bytes + c.Rewritten - max(g.Spare, c.Largest+min(g.Spare, maxLeeway))
+		return c.Bytes + rewritten - max(g.Spare, c.Largest+min(g.Spare, maxLeeway))
 	}
-	added := c.Bytes + max(c.Rewritten-g.Scratch/2, 0) + charged(g.Deliveries+c.Deliveries) - charged(g.Deliveries)
+	added := c.Bytes + max(rewritten-g.Scratch/2, 0) + charged(g.Deliveries+c.Deliveries) - charged(g.Deliveries)
 	past := g.Used + charged(g.Deliveries) + withHeaders(min(added, max(c.Bytes, Capacity(g.MaxBytes)))) - g.MaxBytes
 	if line == Moving {
 		past -= g.Margin() + c.leeway()

@@ -17,7 +17,7 @@ var lines = []space.Line{space.New, space.Moving, space.Freeing}
 // gaugeAt has the scratch room that package store gives.
 func gaugeAt(maxBytes, used int64) space.Gauge {
 	scratch := maxBytes/32 + 640*kib
-	return space.Gauge{MaxBytes: maxBytes, Used: used, Scratch: scratch, Spare: maxBytes + scratch - used}
+	return space.Gauge{MaxBytes: maxBytes, Used: used, Scratch: scratch, Spare: maxBytes + scratch - used, RowPages: maxBytes}
 }
 
 func fits(g space.Gauge, line space.Line, c space.Cost) bool { return g.PastQuota(line, c) <= 0 }
@@ -50,10 +50,10 @@ func TestWhatFitsStaysWithinTheScratchRoomButForOneMessage(t *testing.T) {
 		maxBytes := 256*kib + upTo(1<<30)
 		g := gaugeAt(maxBytes, maxBytes+maxBytes/32-upTo(maxBytes))
 		c := space.Cost{Bytes: upTo(maxBytes / 2), Rewritten: upTo(maxBytes / 4), Leeway: upTo(maxBytes)}
-		c.Largest = upTo(c.Bytes)
+		c.Largest, g.RowPages = upTo(c.Bytes), upTo(g.Used)
 		if line := lines[random.IntN(3)]; fits(g, line, c) {
 			admitted++
-			require.LessOrEqual(t, g.Used+c.Bytes+c.Rewritten, maxBytes+g.Scratch+c.Largest, "line %d: %+v %+v", line, g, c)
+			require.LessOrEqual(t, g.Used+c.Bytes+min(c.Rewritten, g.RowPages), maxBytes+g.Scratch+c.Largest, "line %d: %+v %+v", line, g, c)
 		}
 	}
 	require.Greater(t, admitted, 10_000)
@@ -130,7 +130,7 @@ func TestGarbageCountsBeforeItBreaksTheBound(t *testing.T) {
 
 func TestOnlyTheCopyOfOneMessagePassesTheScratchRoom(t *testing.T) {
 	const large = 1_000_000
-	g := space.Gauge{MaxBytes: 64 << 20, Used: 64 << 20, Scratch: 2688 << 10, Spare: 2688 << 10}
+	g := space.Gauge{MaxBytes: 64 << 20, Used: 64 << 20, Scratch: 2688 << 10, Spare: 2688 << 10, RowPages: 1 << 20}
 	assert.LessOrEqual(t, g.PastQuota(space.Freeing, space.Cost{Bytes: g.Spare, Largest: large}), int64(0))
 	assert.Positive(t, g.PastQuota(space.Freeing, space.Cost{Bytes: 3205 << 10, Largest: large}))
 	assert.LessOrEqual(t, g.PastQuota(space.Freeing, space.Cost{Bytes: 4 * large, Rewritten: 16 << 10, Largest: 4 * large}), int64(0))

@@ -45,7 +45,7 @@ func (b *Batch) HasRoom() bool { return b.HasRoomFor(0) }
 // HasRoomFor is HasRoom for some more bytes.
 func (b *Batch) HasRoomFor(bytes int64) bool {
 	size := b.sizeSoFar()
-	return bytes+size.inPages()+b.store.Rewritten(size.rows+b.store.unfolded.rows) < b.store.Spare()
+	return bytes+size.inPages()+b.store.rewritten(size.rows+b.store.unfolded.rows) < b.store.Spare()
 }
 
 // Mark is how far a batch had come at some moment.
@@ -57,10 +57,10 @@ type Mark struct {
 // Mark returns how far the batch has come.
 func (b *Batch) Mark() Mark { return Mark{b.appended, b.size.rows, len(b.writes)} }
 
-// Added returns the room that the batch's records and rows take, the size of the pages
-// that its rows replace, and that of its largest record.
+// Added returns the room that the batch's records and rows take, that of a page
+// for each of its rows, and the size of its largest record.
 func (b *Batch) Added() (bytes, rewritten, largest int64) {
-	return b.appended + b.rowPages, b.store.Rewritten(b.size.rows), b.largest
+	return b.appended + b.rowPages, b.size.rows * pageSize, b.largest
 }
 
 // GrowthSince returns the bytes that the batch has added since a mark, less those of the

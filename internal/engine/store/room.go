@@ -38,8 +38,8 @@ func (s overlaySize) inPages() int64 { return s.logBytes + RowsFill*s.otherBytes
 // ScratchRoom returns how far a commit may take the pages past MaxBytes.
 func (s *Store) ScratchRoom() int64 { return s.opts.MaxBytes/32 + 640<<10 }
 
-// Rewritten returns the bytes of the pages that changing some rows may replace.
-func (s *Store) Rewritten(rows int64) int64 { return min(rows*pageSize, s.RowPages()) }
+// rewritten returns the bytes of the pages that changing some rows may replace.
+func (s *Store) rewritten(rows int64) int64 { return min(rows*pageSize, s.RowPages()) }
 
 // RowPages returns the bytes of the pages that changing all rows may replace.
 func (s *Store) RowPages() int64 { return RowsFill * s.rowBytes }
@@ -54,7 +54,7 @@ func (s *Store) Rewritable(topics int) int64 {
 // mostGrowth returns about how far the fold of a batch grows the file if it finds no free pages.
 func (s *Store) mostGrowth(size overlaySize) int64 {
 	size.add(s.unfolded)
-	return size.inPages() + s.Rewritten(size.rows)
+	return size.inPages() + s.rewritten(size.rows)
 }
 
 // Spare returns how much a part of the next commit may write. Its requests are one

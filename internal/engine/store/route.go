@@ -55,7 +55,7 @@ func (s *Store) journalTakes(size overlaySize) bool {
 	if !s.journal.usable || s.hooks.NoJournal || frame > maxFrame || s.journal.usedWith(frame) > s.journal.size {
 		return false
 	}
-	return size.rows <= maxUnfoldedRows && !s.file.space.refused && s.Rewritten(size.rows+s.unfolded.rows) <= s.Spare()/2 &&
+	return size.rows <= maxUnfoldedRows && !s.file.space.refused && s.rewritten(size.rows+s.unfolded.rows) <= s.Spare()/2 &&
 		s.file.reserve(s.worstGrowth(size), s.bound()) == never
 }
 
