@@ -55,7 +55,7 @@ options given. It can gain queues, which moves order keys, but cannot lose any.`
 		return a.listTopics(mq.Stats{Topics: []mq.TopicStats{topic.TopicStats}})
 	})
 	cmd.Flags().IntVar(&change.Queues, "queues", 0, "how many queues (default 4)")
-	durationFlag(cmd, &maxAge, "max-age", "", "drop older messages, consumed or not; 0 removes the limit (default as it is)")
+	parsedFlag(cmd, &maxAge, timetext.ParseDuration, "max-age", "duration", "", "drop older messages, consumed or not; 0 removes the limit (default as it is)")
 	return cmd
 }
 

@@ -179,8 +179,15 @@ func limitFlag(cmd *cobra.Command, limit *int64) {
 	}, "limit", "N", "", "stop after this many (default all)")
 }
 
+// durationFlag takes a length of time, and so refuses a negative one.
 func durationFlag(cmd *cobra.Command, value *time.Duration, name, standard, usage string) {
-	parsedFlag(cmd, value, timetext.ParseDuration, name, "duration", standard, usage)
+	parsedFlag(cmd, value, func(text string) (time.Duration, error) {
+		d, err := timetext.ParseDuration(text)
+		if d < 0 {
+			return 0, errors.New("it must not be negative")
+		}
+		return d, err
+	}, name, "duration", standard, usage)
 }
 
 // parseRetention reads a duration in which 0 means none, where Options takes it for the default.

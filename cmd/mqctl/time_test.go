@@ -76,3 +76,15 @@ func TestDurationsWithDaysAndSpaces(t *testing.T) {
 		shell{}.run("topic", "create", newPath(t), "t", "--max-age", text).failed(t, exitUsage, "a duration has units")
 	}
 }
+
+func TestNegativeDurationsAreRefused(t *testing.T) {
+	path := newPath(t)
+	piping(`{"body": "a", "uniqueKey": "k"}`).succeed(t, "send", path, "t", "--json")
+	for _, args := range [][]string{
+		{"wait", path, "g", "t", "k", "--timeout=-1s"},
+		{"consume", path, "t", "--group=g", "--wait=-1s"},
+		{"send", path, "t", "x", "--delay=-1s"},
+	} {
+		shell{}.run(args...).failed(t, exitUsage, "must not be negative")
+	}
+}
