@@ -70,13 +70,13 @@ type Options struct {
 	// What counts is Stats.UsedBytes and [RoomStats.Reserved], and a send may be refused a little early. Work that
 	// moves messages along, such as an Update that acks, a Replace or a dead letter, may use 1/128 and 64 KiB more.
 	// If retries use that up, a group with 256 of them in a topic, or fewer where many topics are read, gets new
-	// messages only as those end, and their errors are cut to 32 bytes.
+	// messages only as those end, and their errors are cut to 32 bytes. Near the limit, thousands of retries make batches smaller.
 	// A limit below what is unconsumed loses nothing without DropOldest: sends are refused until it fits.
 	//
 	// Four things can take the file further, because a full store could not be drained
 	// without them. A message that fires, dies, is replaced or is sent on is there twice for one commit,
-	// which shows if it is above a thirty-second of MaxBytes. One Update that deletes
-	// thousands of scattered keys or delays may write a page for each before it frees any.
+	// which shows if it is above a thirty-second of MaxBytes. Thousands of scattered keys or delays that one Update
+	// deletes, or of retries that are held and then answered at once, may write a page each before they free any.
 	// A new group adds a few hundred bytes. And a Verify that takes more than a second adds
 	// what is sent meanwhile.
 	//

@@ -27,6 +27,7 @@ import (
 	"iter"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"github.com/mq/mq/internal/clock"
 	"github.com/mq/mq/internal/engine/commit"
@@ -69,7 +70,9 @@ type Groups struct {
 	resumed      clock.Signal // a group is no longer paused
 
 	answerRoom space.Answers
-	diskFullAt int64 // when a commit last found the disk full
+	leases     int          // those since the last Save that count against answerRoom.AtOnce
+	parked     atomic.Int64 // the sum of subscription.savedParked
+	diskFullAt int64        // when a commit last found the disk full
 	failed     error
 	closed     bool
 

@@ -98,6 +98,7 @@ func (m *Member) nextStep(take Take, next *step) error {
 		return errs.Closed
 	}
 	now := m.groups.clock.Now().Steady()
+	m.policy.MostWoken = m.groups.shareOfCommitLocked()
 	if next.awaited != 0 {
 		m.policy.Late = time.Duration(max(now.UnixNano()-next.awaited, 0))
 	}
@@ -159,7 +160,7 @@ func (m *Member) isHeldBackLocked(s *subscription, now time.Time) bool {
 	if s.paused || m.policy.Held >= m.opts.MaxInFlight || m.policy.Bytes >= m.opts.MaxInFlightBytes || m.policy.ResumeAt() > now.UnixMilli() {
 		return true
 	}
-	return s.state.Unsaved() >= maxUnsaved && s.awaitsWriterLocked(now)
+	return s.fillsCommitLocked() && s.awaitsWriterLocked(now)
 }
 
 func (m *Member) takeInTurnLocked(now time.Time, take Take, next *step) error {
@@ -258,6 +259,8 @@ func (m *Member) leaseLocked(topic int, admitted record.Record, now time.Time, t
 	}
 	if take.Trial {
 		l.lease.Refund()
+	} else if (l.lease.Delivered || m.groups.answerRoom.Crowded) && !s.isBroadcast() {
+		m.groups.leases++
 	}
 	l.lease.StoreFirst = l.lease.StoreFirst || m.groups.repeated[l.lease.Offset]
 	if l.StoreFirst() {

@@ -102,7 +102,8 @@ type State struct {
 	leased, waiting   queue   // These are ordered by Due.
 	rounds            *Rounds // nil unless keys take turns
 
-	returns int64 // the number of messages that have joined returning
+	returns   int64 // the number of messages that have joined returning
+	mostWoken int   // Member.MostWoken as of the last Wake, or math.MaxInt
 
 	// No Waiting row outside memory sorts before this.
 	coldDue, coldOffset int64
@@ -118,7 +119,7 @@ type State struct {
 // State with a nil Store lives in memory only: Changes is not for it.
 func New(store Store, ledger Ledger, gate *Gate) *State {
 	return &State{
-		store: store, ledger: ledger, gate: gate, coldDue: Never,
+		store: store, ledger: ledger, gate: gate, coldDue: Never, mostWoken: math.MaxInt,
 		slots:       map[int64]*slot{},
 		readyQueues: newReadyQueues(), leased: queue{byDue: true}, waiting: queue{byDue: true},
 	}

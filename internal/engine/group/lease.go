@@ -12,6 +12,8 @@ type Member struct {
 	Rate Meter
 	// Late is by how much the member overslept its last wait for a rate: see Meter.Spend.
 	Late time.Duration
+	// MostWoken, unless it is 0, limits the retries whose rows Wake changes ahead of their deliveries.
+	MostWoken int
 
 	Held, Bytes int
 	left        bool

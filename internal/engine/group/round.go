@@ -210,6 +210,6 @@ func (r *Rounds) serve(m *slot, now time.Time, late time.Duration) {
 }
 
 // hasRoomForRetries reports whether memory can take more of the messages whose wait has ended.
-func (r *Rounds) hasRoomForRetries() bool {
-	return r.returningLanes < returningPage && r.lanes < maxKeys && r.parkedRetries < maxParkedRetries
+func (r *Rounds) hasRoomForRetries(most int) bool {
+	return r.returningLanes < min(returningPage, most) && r.lanes < maxKeys && r.parkedRetries < min(maxParkedRetries, most)
 }

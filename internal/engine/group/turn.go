@@ -2,6 +2,7 @@ package group
 
 import (
 	"cmp"
+	"math"
 	"slices"
 	"time"
 )
@@ -68,6 +69,7 @@ func (s *State) takesTurns(m *slot) bool { return s.rounds != nil && m.Share != 
 
 // Wake makes ready the messages whose wait has ended. It must come before Take.
 func (s *State) Wake(policy *Member, now time.Time) error {
+	s.mostWoken = cmp.Or(policy.MostWoken, math.MaxInt)
 	s.giveUpSuspects(policy)
 	if s.rounds != nil {
 		s.rounds.shares.wake(now)
@@ -81,14 +83,15 @@ func (s *State) Wake(policy *Member, now time.Time) error {
 
 // wakeStored wakes the Waiting rows that have left memory, a page at a time.
 func (s *State) wakeStored(now int64) error {
+	page := min(returningPage, s.mostWoken)
 	for s.coldDue <= now && s.hasRoomForRetries() {
-		rows, err := s.store.Due(s.coldDue, s.coldOffset, returningPage+1)
+		rows, err := s.store.Due(s.coldDue, s.coldOffset, page+1)
 		if err != nil {
 			return err
 		}
 		s.coldDue = Never
 		for i, row := range rows {
-			if row.Due > now || i == returningPage {
+			if row.Due > now || i == page {
 				s.noteCold(row)
 				break
 			}
@@ -109,7 +112,7 @@ func (s *State) wakeUnsaved(now int64) {
 }
 
 func (s *State) hasRoomForRetries() bool {
-	return s.returning.Len() < returningPage && (s.rounds == nil || s.rounds.hasRoomForRetries())
+	return s.returning.Len() < min(returningPage, s.mostWoken) && (s.rounds == nil || s.rounds.hasRoomForRetries(s.mostWoken))
 }
 
 // bringBack puts a message at the end of those that return.

@@ -32,6 +32,9 @@ const (
 	// perDelivery is what one group's answer may add to a message: its rows, in
 	// leaves that are not full, or what a dead letter has more than its original.
 	perDelivery = 192
+	// rewrittenPerDelivery is twice the pages that a retry replaces as it wakes, is leased and is answered,
+	// if it lies apart from the others. The second half is left to the commit's other work.
+	rewrittenPerDelivery = 2 * 4 * 4 << 10
 	// freeReserve is the part of the reserve that lies beyond MaxBytes, so that a small store loses no room to it.
 	freeReserve = 256 << 10
 	// maxLeeway keeps work of several messages well short of the third line.
@@ -75,7 +78,7 @@ func (c Cost) leeway() int64 {
 // Gauge is how full a store is.
 type Gauge struct {
 	MaxBytes int64
-	// Used is the pages in use, with an estimate for what is still in memory.
+	// Used is the pages in use, with an estimate for what is still in memory, and for growth that cannot be held back.
 	Used int64
 	// Deliveries counts those that groups have yet to get. Each has its part of the reserve.
 	Deliveries int64
@@ -86,8 +89,8 @@ type Gauge struct {
 	Scratch, Spare int64
 	// Largest is the largest record so far.
 	Largest int64
-	// RowPages is the pages of all rows, and so the most that rows can replace.
-	RowPages int64
+	// RowPages is the pages of all rows, and so the most that rows can replace. GroupPages is those of unfinished messages.
+	RowPages, GroupPages int64
 	// Rewritable is the pages that one commit may replace. The disk needs room for them twice while it lasts.
 	Rewritable int64
 }
@@ -168,6 +171,10 @@ type Answers struct {
 	Level Level
 	// Text is how many bytes errors' texts may take beyond ReservedText each.
 	Text int64
+	// AtOnce, unless it is 0, is how many retries may be delivered between two commits.
+	AtOnce int
+	// Crowded says that groups have so many rows that a first delivery counts as a retry does.
+	Crowded bool
 }
 
 // ForAnswers returns what answers may still add before the scratch room suffers.
@@ -175,8 +182,12 @@ func (g Gauge) ForAnswers() Answers {
 	if g.MaxBytes == Unlimited {
 		return Answers{Text: Unlimited}
 	}
-	left := min(g.MaxBytes, Unlimited/2) + freeReserve + g.Margin() - g.Used
+	// Retries take a little more as they go on, since their pages split, and they leave notes when they end.
+	left := min(g.MaxBytes, Unlimited/2) + freeReserve + g.Margin() - g.Used - g.GroupPages/16
 	answers := Answers{Text: left - Reserve(g.Deliveries) - g.Margin()/2}
+	if g.RowPages > g.Spare/2 {
+		answers.AtOnce, answers.Crowded = int(min(g.Spare/rewrittenPerDelivery, math.MaxInt32)), g.GroupPages > g.Spare/2
+	}
 	switch {
 	case left < 0:
 		answers.Level = Exhausted

@@ -135,3 +135,16 @@ func TestOnlyTheCopyOfOneMessagePassesTheScratchRoom(t *testing.T) {
 	assert.Positive(t, g.PastQuota(space.Freeing, space.Cost{Bytes: 3205 << 10, Largest: large}))
 	assert.LessOrEqual(t, g.PastQuota(space.Freeing, space.Cost{Bytes: 4 * large, Rewritten: 16 << 10, Largest: 4 * large}), int64(0))
 }
+
+func TestDeliveriesAreLimitedOnlyWhereTheirRowsCouldPassTheScratchRoom(t *testing.T) {
+	g := gaugeAt(64*mib, 64*mib)
+	g.RowPages = mib
+	assert.Zero(t, g.ForAnswers().AtOnce)
+	g.RowPages = 10 * mib
+	assert.Equal(t, 84, g.ForAnswers().AtOnce)
+	assert.False(t, g.ForAnswers().Crowded)
+	g.GroupPages = 2 * mib
+	assert.True(t, g.ForAnswers().Crowded)
+	g.Spare = 30 * mib
+	assert.Zero(t, g.ForAnswers().AtOnce)
+}

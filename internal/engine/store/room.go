@@ -44,6 +44,9 @@ func (s *Store) rewritten(rows int64) int64 { return min(rows*pageSize, s.RowPag
 // RowPages returns the bytes of the pages that changing all rows may replace.
 func (s *Store) RowPages() int64 { return RowsFill * s.rowBytes }
 
+// GroupPages returns the part of RowPages that is for the messages which groups have begun.
+func (s *Store) GroupPages() int64 { return RowsFill * s.groupRowBytes }
+
 // Rewritable returns the bytes of the pages that one commit may replace: those of scattered rows, and
 // the last leaf of each topic's index. The indexes are far less than a quarter of the store.
 func (s *Store) Rewritable(topics int) int64 {

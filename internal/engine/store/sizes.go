@@ -34,7 +34,7 @@ func (r rowSizes) count(key, value []byte, sign int64) {
 
 // setSizes follows a fold.
 func (s *Store) setSizes(sizes rowSizes) {
-	s.sizes, s.rowBytes = sizes, 0
+	s.sizes, s.rowBytes, s.groupRowBytes = sizes, 0, sizes.byUse().Unfinished
 	for kind, size := range sizes {
 		if kind != waitingRecords && kind != kindValuePiece {
 			s.rowBytes += size

@@ -59,17 +59,18 @@ type Store struct {
 	closed bool
 
 	// The rest belongs to the writing goroutine.
-	head     storedHead // It is that of the last commit.
-	sizes    rowSizes   // They are those of the last fold.
-	rowBytes int64      // It is their sum, without the pieces of values, which change only all together.
-	journal  journal
-	marker   marker
-	unfolded overlaySize     // of all frames, with those of the fold under way
-	folding  *backgroundFold // nil if there is none
-	failed   error           // why a background fold has failed, other than for room
-	packer   packer          // It holds the chunks of the batch under way.
-	copies   map[*Copy]keySet
-	hooks    testhook.Disk
+	head          storedHead // It is that of the last commit.
+	sizes         rowSizes   // They are those of the last fold.
+	rowBytes      int64      // It is their sum, without the pieces of values, which change only all together.
+	groupRowBytes int64      // It is StateSizes.Unfinished.
+	journal       journal
+	marker        marker
+	unfolded      overlaySize     // of all frames, with those of the fold under way
+	folding       *backgroundFold // nil if there is none
+	failed        error           // why a background fold has failed, other than for room
+	packer        packer          // It holds the chunks of the batch under way.
+	copies        map[*Copy]keySet
+	hooks         testhook.Disk
 
 	mostWritten int64
 	foldPacker  packer // belongs to the background fold
