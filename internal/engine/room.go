@@ -55,11 +55,9 @@ func (r *room) checkSize(bytes int64) error {
 	return nil
 }
 
-func (r *room) used() int64 { return r.log.UsedNow() + space.Reserve(r.groups.Parked()) }
-
 func (r *room) gauge() space.Gauge {
 	return space.Gauge{
-		MaxBytes: r.opts.MaxBytes, Used: r.used(), Deliveries: r.owed.all, Delays: r.log.Delays(),
+		MaxBytes: r.opts.MaxBytes, Used: r.log.UsedNow(), Deliveries: r.owed.all, Delays: r.log.Delays(),
 		Scratch: r.store.ScratchRoom(), Spare: 2 * r.store.Spare(), Largest: r.log.Head().Largest,
 		RowPages: r.store.RowPages(), GroupPages: r.store.GroupPages(), Rewritable: r.store.Rewritable(r.log.Len()),
 	}
@@ -209,7 +207,7 @@ func (r *room) Relieve() {
 		if r.reclaimUntil(enough) == nil {
 			_ = r.evictUntil(enough, 0, false)
 		}
-		r.relieveFrom = r.used() + g.Margin()/2
+		r.relieveFrom = r.log.UsedNow() + g.Margin()/2
 	}
 }
 

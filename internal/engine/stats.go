@@ -93,7 +93,6 @@ func (e *Engine) countsOf(c *delivery.Census) Stats {
 		v.LastBlock = store.Block{}
 	}
 	stats.rows = c.StateSizes()
-	stats.Room.Reserved += space.Reserve(e.groups.Parked())
 	stats.Room.addRows(stats.rows, c.Used)
 	if e.opts.MaxBytes == space.Unlimited {
 		stats.Room.Reserved = 0

@@ -1,6 +1,7 @@
 package suite_test
 
 import (
+	"context"
 	"errors"
 	"strconv"
 	"testing"
@@ -9,6 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/mq/mq"
+	"github.com/mq/mq/internal/api"
 )
 
 // Jitter brings retries back in no order, so each answer changes another page of rows.
@@ -25,30 +27,88 @@ func TestScatteredRetriesKeepTheFileWithinItsQuota(t *testing.T) {
 				for _, group := range numerals(test.groups) {
 					consumers = append(consumers, r.consumer(mq.ConsumerOptions{
 						Group: group, Topics: numerals(test.topics), KeyConcurrency: test.keyConcurrency,
-						Backoff: []time.Duration{time.Minute}, Jitter: 0.5,
+						Backoff: []time.Duration{time.Hour}, Jitter: 0.5,
 					}))
 				}
-				unacked := test.groups * r.fillUntilFull(60, func(n int) mq.Message {
-					topic := strconv.Itoa(n % test.topics)
-					return mq.Message{Topic: topic, OrderKey: topic, Body: []byte("x")}
-				})
-				for round := 0; unacked > 0; round++ {
-					require.Less(t, round, 20, "the store does not drain")
+				acked := 0
+				ackThirdAttempts := func() {
 					for _, c := range consumers {
 						r.answerAll(c, func(d *mq.Delivery) error {
 							if d.Attempt < 3 {
 								return d.Nack(errors.New("the bank is down, so try again later"))
 							}
-							unacked--
+							acked++
 							return d.Ack()
 						})
 					}
-					time.Sleep(2 * time.Minute)
+				}
+				sent := r.fillUntilFull(60, func(n int) mq.Message {
+					if test.keyConcurrency > 0 && n%60 == 0 { // A backlog behind keys is one of the exceptions to the bound.
+						ackThirdAttempts()
+					}
+					topic := strconv.Itoa(n % test.topics)
+					return mq.Message{Topic: topic, OrderKey: topic, Body: []byte("x")}
+				})
+				for round := 0; acked < sent*test.groups; round++ {
+					require.Less(t, round, 20, "the store does not drain")
+					ackThirdAttempts()
+					time.Sleep(2 * time.Hour)
 					require.LessOrEqual(t, r.sizeOnDisk(), quota+quotaOverhead(quota), "in round %d", round)
 				}
 			})
 		})
 	}
+}
+
+// fillWithOthers takes what room is left.
+func (r *rig) fillWithOthers() {
+	r.fillUntilFull(10, func(int) mq.Message { return mq.Message{Topic: "other", Body: bulkNoise[:2000]} })
+}
+
+func TestARetryAwaitsNoOtherKeysRetriesInAFullStore(t *testing.T) {
+	t.Parallel()
+	skipIfShort(t)
+	inBubble(t, mq.Options{MaxBytes: 4 << 20}, func(t *testing.T, r *rig) {
+		c := r.worker(mq.ConsumerOptions{KeyConcurrency: 1, AckTimeout: 10 * time.Hour, Backoff: []time.Duration{time.Hour}})
+		fail := func(count int, key string) {
+			r.sendMany(count, func(_ int, m *mq.Message) { m.OrderKey = key })
+			r.answerAll(c, func(d *mq.Delivery) error { return d.Nack(errors.New("later")) })
+		}
+		fail(5000, "busy")
+		fail(1, "quiet")
+		r.fillWithOthers()
+		time.Sleep(2 * time.Hour)
+		start := time.Now()
+		require.Equal(t, []string{"busy", "quiet"}, []string{r.receive(c).OrderKey, r.receive(c).OrderKey})
+		require.Less(t, time.Since(start), time.Second)
+	})
+}
+
+func TestRetriesInAFullStoreHideNoReadyMessage(t *testing.T) {
+	t.Parallel()
+	skipIfShort(t)
+	inBubble(t, mq.Options{MaxBytes: 4 << 20}, func(t *testing.T, r *rig) {
+		failing := r.worker(mq.ConsumerOptions{Backoff: []time.Duration{time.Hour}})
+		healthy := r.consumer(mq.ConsumerOptions{Group: "healthy", Topic: "other"})
+		r.sendMany(6000, nil)
+		r.answerAll(failing, func(d *mq.Delivery) error { return d.Nack(errors.New("later")) })
+		r.fillWithOthers()
+		time.Sleep(2 * time.Hour)
+		takeReady := func(c *mq.Consumer) int {
+			batch, err := api.Await(t.Context(), c, 0, func(context.Context) error { return nil },
+				func(ctx context.Context) ([]*mq.Delivery, error) { return c.ReceiveBatch(ctx, 1000) })
+			require.NoError(t, err)
+			for _, d := range batch {
+				require.NoError(t, d.Release())
+			}
+			return len(batch)
+		}
+		for range 20 {
+			require.Less(t, takeReady(failing), 1000, "a commit would have no room for so many")
+			require.Positive(t, takeReady(failing))
+			require.Positive(t, takeReady(healthy))
+		}
+	})
 }
 
 func TestAStoreThatIsFullOfOtherRowsGivesWholeBatches(t *testing.T) {

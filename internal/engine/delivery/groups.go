@@ -27,7 +27,6 @@ import (
 	"iter"
 	"slices"
 	"sync"
-	"sync/atomic"
 
 	"github.com/mq/mq/internal/clock"
 	"github.com/mq/mq/internal/engine/commit"
@@ -70,9 +69,8 @@ type Groups struct {
 	resumed      clock.Signal // a group is no longer paused
 
 	answerRoom space.Answers
-	leases     int          // those since the last Save that count against answerRoom.AtOnce
-	parked     atomic.Int64 // the sum of subscription.savedParked
-	diskFullAt int64        // when a commit last found the disk full
+	ration     ration
+	diskFullAt int64 // when a commit last found the disk full
 	failed     error
 	closed     bool
 

@@ -47,6 +47,7 @@ type Member struct {
 	subs       []*subscription // one for each of opts.Topics, once it has joined
 	turns      *turns          // nil with one topic
 	policy     group.Member
+	onTrial    bool // Take.Trial, for the step under way
 	news       clock.Signal
 	closed     bool
 	onPause    func() // nil unless OnPause has set it

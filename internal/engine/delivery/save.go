@@ -34,7 +34,6 @@ func (g *Groups) Save(b *commit.Batch) (moved topics.Set) {
 		for _, s := range g.unsaved {
 			s.unsaved = false
 			observeLocked(s, b.Now.Millis())
-			g.countParkedLocked(s)
 			moved.Add(s.topic())
 			moved.Add(s.sources[store.FromRetries])
 			if !s.purged {
@@ -42,7 +41,7 @@ func (g *Groups) Save(b *commit.Batch) (moved topics.Set) {
 				s.savedCursors = s.Cursors
 			}
 		}
-		g.unsaved, g.leases = nil, 0
+		g.unsaved, g.ration = nil, ration{}
 	})
 	var notes []note
 	for _, saved := range g.saving {
@@ -175,14 +174,6 @@ func (g *Groups) Publish(b *commit.Batch, err error, room func() space.Answers) 
 	g.setAnswerRoomLocked(room())
 }
 
-// shareOfCommitLocked returns one subscription's part of Answers.AtOnce, which is 0 only if that is.
-func (g *Groups) shareOfCommitLocked() int {
-	if g.answerRoom.AtOnce == 0 {
-		return 0
-	}
-	return max(g.answerRoom.AtOnce/max(g.attended, 1), 1)
-}
-
 // setAnswerRoomLocked follows every commit, also those that make room, because each lets the groups take more messages.
 func (g *Groups) setAnswerRoomLocked(room space.Answers) {
 	switch was := g.answerRoom.Level; {
@@ -272,19 +263,6 @@ func (g *Groups) Owed(s *store.Snapshot) (all, ofDelays int64) {
 		all, ofDelays = all+ready+delayed, ofDelays+delayed
 	}
 	return all, ofDelays
-}
-
-// Parked returns how many messages have rows only because they await their keys' turns. Nothing
-// can hold back their deliveries, since retries wait among them, so they keep their part of the reserve.
-func (g *Groups) Parked() int64 { return g.parked.Load() }
-
-func (g *Groups) countParkedLocked(s *subscription) {
-	var parked int64
-	if s.keysTakeTurns() {
-		parked = int64(s.state.Count(group.Parked))
-	}
-	g.parked.Add(parked - s.savedParked)
-	s.savedParked = parked
 }
 
 // owedOf returns the deliveries to come of a topic's messages and of its delays, if its groups have yet to get so many.

@@ -35,10 +35,9 @@ type subscription struct {
 	attendance attendance
 
 	savedCursors store.Cursors
-	savedParked  int64 // its part of Groups.Parked
-	unsaved      bool  // It is in Groups.unsaved.
-	changing     bool  // The commit under way has a change to it.
-	offsetsMoved bool  // The cursor has yet to follow Offsets.
+	unsaved      bool // It is in Groups.unsaved.
+	changing     bool // The commit under way has a change to it.
+	offsetsMoved bool // The cursor has yet to follow Offsets.
 
 	// Its members agree on the filter and on order. Both are written behind, and stay when the last has left.
 	members []*Member
@@ -237,7 +236,7 @@ func (s *subscription) saveLocked() {
 		g.hasGivenUp.Store(true)
 		g.queue.Poke()
 	}
-	if s.state.Unsaved() >= maxUnsaved/16 || s.fillsCommitLocked() {
+	if s.state.Unsaved() >= maxUnsaved/16 || s.hasHadItsRationLocked() || s.state.HasWokenMost() {
 		g.queue.CommitWithin(0)
 	}
 }
@@ -267,11 +266,9 @@ func (s *subscription) savedLocked(stored bool) {
 	s.wakeIfAwaitedLocked()
 }
 
-// fillsCommitLocked reports whether as much has changed as one commit should store.
-// It stores all changes together, and under MaxBytes needs room for each page that they replace.
-func (s *subscription) fillsCommitLocked() bool {
+func (s *subscription) hasHadItsRationLocked() bool {
 	g := s.groups
-	return s.state.Unsaved() >= maxUnsaved || g.answerRoom.AtOnce > 0 && g.leases >= g.answerRoom.AtOnce
+	return g.ration.isUsedUp(s, g.answerRoom.AtOnce, g.attended)
 }
 
 // awaitsWriterLocked reports whether the subscription can begin no new message before the
@@ -281,7 +278,7 @@ func (s *subscription) awaitsWriterLocked(now time.Time) bool {
 	if s.isBroadcast() || now.UnixMilli()-g.diskFullAt <= 2*commit.FullPause.Milliseconds() {
 		return false
 	}
-	return s.fillsCommitLocked() || g.answerRoom.Level != space.Exhausted && s.awaitsRoomLocked()
+	return s.state.Unsaved() >= maxUnsaved || g.answerRoom.Level == space.Unreserved && s.awaitsRoomLocked()
 }
 
 // awaitsRoomLocked reports whether the subscription must begin no new message until
@@ -289,12 +286,10 @@ func (s *subscription) awaitsWriterLocked(now time.Time) bool {
 func (s *subscription) awaitsRoomLocked() bool {
 	const fewUnsaved, fewWaiting, fewWaitingInAll = 1024, 256, 2048
 	g := s.groups
-	unsaved := s.state.Unsaved() * max(len(g.unsaved), 1)
-	outgrowsReserve := s.keysTakeTurns() && space.Reserve(int64(unsaved)) > g.answerRoom.Text // See Groups.Parked.
-	if g.answerRoom.Level == space.Reserved && !outgrowsReserve || s.isBroadcast() {
+	if g.answerRoom.Level == space.Reserved || s.isBroadcast() {
 		return false
 	}
-	if unsaved >= fewUnsaved {
+	if s.state.Unsaved()*max(len(g.unsaved), 1) >= fewUnsaved {
 		s.saveLocked()
 		g.queue.CommitWithin(0)
 		return true

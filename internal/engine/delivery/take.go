@@ -98,7 +98,7 @@ func (m *Member) nextStep(take Take, next *step) error {
 		return errs.Closed
 	}
 	now := m.groups.clock.Now().Steady()
-	m.policy.MostWoken = m.groups.shareOfCommitLocked()
+	m.policy.MostWoken, m.onTrial = share(m.groups.answerRoom.AtOnce, m.groups.attended), take.Trial
 	if next.awaited != 0 {
 		m.policy.Late = time.Duration(max(now.UnixNano()-next.awaited, 0))
 	}
@@ -147,7 +147,7 @@ func (m *Member) planWaitLocked(now time.Time, next *step) {
 		}
 		s.awaitsAcks = s.awaitsAcks || s.state.NeedsCommit()
 	}
-	if s.awaitsWriterLocked(now) { // A commit that finds the disk full brings no news.
+	if s.awaitsWriterLocked(now) || m.awaitsRationLocked(s) { // A commit that finds the disk full brings no news.
 		s.awaitsAcks, next.until = true, min(next.until, group.After(now, commit.FullPause))
 	}
 	if resumeAt := m.policy.ResumeAt(); resumeAt > now.UnixMilli() {
@@ -160,7 +160,12 @@ func (m *Member) isHeldBackLocked(s *subscription, now time.Time) bool {
 	if s.paused || m.policy.Held >= m.opts.MaxInFlight || m.policy.Bytes >= m.opts.MaxInFlightBytes || m.policy.ResumeAt() > now.UnixMilli() {
 		return true
 	}
-	return s.fillsCommitLocked() && s.awaitsWriterLocked(now)
+	return s.state.Unsaved() >= maxUnsaved && s.awaitsWriterLocked(now) || m.awaitsRationLocked(s)
+}
+
+// awaitsRationLocked is false for a trial, which would take the wait to mean that nothing is ready.
+func (m *Member) awaitsRationLocked(s *subscription) bool {
+	return !m.onTrial && s.hasHadItsRationLocked()
 }
 
 func (m *Member) takeInTurnLocked(now time.Time, take Take, next *step) error {
@@ -179,7 +184,7 @@ func (m *Member) takeLocked(topic int, upTo int64, now time.Time, take Take, nex
 		return nil
 	}
 	if m.isHeldBackLocked(s, now) {
-		if s.state.Unsaved() > 0 && !m.policy.InOutage() || s.awaitsWriterLocked(now) {
+		if s.state.Unsaved() > 0 && !m.policy.InOutage() || s.awaitsWriterLocked(now) || m.awaitsRationLocked(s) {
 			s.saveLocked()
 		}
 		return nil
@@ -257,10 +262,10 @@ func (m *Member) leaseLocked(topic int, admitted record.Record, now time.Time, t
 	if !next.leased {
 		return
 	}
-	if take.Trial {
+	if room := &m.groups.answerRoom; take.Trial {
 		l.lease.Refund()
-	} else if (l.lease.Delivered || m.groups.answerRoom.Crowded) && !s.isBroadcast() {
-		m.groups.leases++
+	} else if room.AtOnce > 0 && (l.lease.Delivered || room.Crowded) && !s.isBroadcast() {
+		m.groups.ration.note(s)
 	}
 	l.lease.StoreFirst = l.lease.StoreFirst || m.groups.repeated[l.lease.Offset]
 	if l.StoreFirst() {

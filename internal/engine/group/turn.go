@@ -128,6 +128,9 @@ func (s *State) NeedsCommit() bool {
 	return s.counts[GivenUp] > 0 || s.rounds != nil && s.rounds.parkedRetries > 0
 }
 
+// HasWokenMost reports whether Member.MostWoken keeps further retries waiting until the next commit.
+func (s *State) HasWokenMost() bool { return s.rounds != nil && s.rounds.parkedRetries >= s.mostWoken }
+
 // giveBack ends a lease without spending its attempt or its turn.
 func (s *State) giveBack(m *slot) {
 	if m.isAborted() {

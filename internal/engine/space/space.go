@@ -78,7 +78,7 @@ func (c Cost) leeway() int64 {
 // Gauge is how full a store is.
 type Gauge struct {
 	MaxBytes int64
-	// Used is the pages in use, with an estimate for what is still in memory, and for growth that cannot be held back.
+	// Used is the pages in use, with an estimate for what is still in memory.
 	Used int64
 	// Deliveries counts those that groups have yet to get. Each has its part of the reserve.
 	Deliveries int64
