@@ -94,6 +94,10 @@ func TestRetriesInAFullStoreHideNoReadyMessage(t *testing.T) {
 		r.answerAll(failing, func(d *mq.Delivery) error { return d.Nack(errors.New("later")) })
 		r.fillWithOthers()
 		time.Sleep(2 * time.Hour)
+		require.NoError(t, wrapCommits(r.Broker, func(commit func() error) error {
+			time.Sleep(10 * time.Millisecond)
+			return commit()
+		}))
 		takeReady := func(c *mq.Consumer) int {
 			batch, err := api.Await(t.Context(), c, 0, func(context.Context) error { return nil },
 				func(ctx context.Context) ([]*mq.Delivery, error) { return c.ReceiveBatch(ctx, 1000) })
