@@ -268,7 +268,7 @@ func (s *subscription) savedLocked(stored bool) {
 
 func (s *subscription) hasHadItsRationLocked() bool {
 	g := s.groups
-	return g.ration.isUsedUp(s, g.answerRoom.AtOnce, g.attended)
+	return !s.isBroadcast() && g.ration.isUsedUp(s, g.answerRoom.AtOnce, g.attended)
 }
 
 // awaitsWriterLocked reports whether the subscription can begin no new message before the

@@ -182,8 +182,7 @@ func (g Gauge) ForAnswers() Answers {
 	if g.MaxBytes == Unlimited {
 		return Answers{Text: Unlimited}
 	}
-	// Retries take a little more as they go on, since their pages split, and they leave notes when they end.
-	left := min(g.MaxBytes, Unlimited/2) + freeReserve + g.Margin() - g.Used - g.GroupPages/16
+	left := min(g.MaxBytes, Unlimited/2) + freeReserve + g.Margin() - g.Used
 	answers := Answers{Text: left - Reserve(g.Deliveries) - g.Margin()/2}
 	if g.RowPages > g.Spare/2 {
 		answers.AtOnce, answers.Crowded = int(min(g.Spare/rewrittenPerDelivery, math.MaxInt32)), g.GroupPages > g.Spare/2
