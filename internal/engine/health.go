@@ -36,7 +36,7 @@ func (r *room) noteFailure(err error, bytes int64) {
 	refusals := &r.shortage.refusals
 	refusals.Add(r.clock.Now().Millis(), 1)
 	refusals.Error, refusals.Bytes = err.Error(), bytes
-	refusals.Held, refusals.ByDisk = r.explanation.held, !errors.As(err, new(overQuota))
+	refusals.Held, refusals.ByDisk = health.Room(r.survey.parts).Held(), !errors.As(err, new(overQuota))
 }
 
 func (s *shortage) noteEviction(now int64) {

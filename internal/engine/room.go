@@ -2,11 +2,9 @@ package engine
 
 import (
 	"errors"
-	"fmt"
 	"math"
 
 	"github.com/mq/mq/internal/engine/commit"
-	"github.com/mq/mq/internal/engine/health"
 	"github.com/mq/mq/internal/engine/reclaim"
 	"github.com/mq/mq/internal/engine/space"
 	"github.com/mq/mq/internal/engine/store"
@@ -27,7 +25,7 @@ type room struct {
 	copies      int                 // how many temporary copies of the store lie beside it
 	relieveFrom int64               // freeing was in vain, and is not worth trying again before so much is used
 	arrears     arrears
-	explanation explanation
+	survey      survey
 	shortage    shortage
 }
 
@@ -38,13 +36,6 @@ type owed struct {
 	staged        int64 // what the commit under way adds
 	known         bool  // all is no less than a count would give
 	countedAt     int64 // the number of the last commit before the count
-}
-
-// explanation is where the room went, as of some bytes in use and a steady time.
-type explanation struct {
-	text     string
-	used, at int64
-	held     int64 // as of health.Room.Held
 }
 
 // checkSize refuses what can never fit.
@@ -155,16 +146,12 @@ func (r *room) Make(need commit.Need) error {
 	if err := r.reclaimUntil(fits); err != nil || fits() {
 		return err
 	}
-	if r.mayDrop(need) || r.evict.HasHistory() {
-		stats, err := r.count()
-		if err != nil {
-			return err
-		}
-		if drop := r.mayDrop(need) && r.isSureToFit(need, &stats, true); drop || need.Waits || r.isSureToFit(need, &stats, false) {
-			if err := r.evictUntil(fits, need.Bytes, drop); err != nil || fits() {
-				return err
-			}
-		}
+	evict, drop, err := r.planEviction(need)
+	if evict {
+		err = r.evictUntil(fits, need.Bytes, drop)
+	}
+	if err != nil || evict && fits() {
+		return err
 	}
 	return r.refusal(need)
 }
@@ -172,24 +159,6 @@ func (r *room) Make(need commit.Need) error {
 // mayDrop is false for the room that a temporary copy has taken.
 func (r *room) mayDrop(need commit.Need) bool {
 	return r.opts.DropOldest && need.MayDrop && (r.copies == 0 || r.pastDisk(need) <= r.pastQuota(need))
-}
-
-// isSureToFit reports whether giving up all history, and with drop all messages, makes enough room.
-// It errs on the low side, so that no request costs anything and then fails all the same: either
-// what goes is clearly enough, or what stays fits even in pages that are a quarter full, the least that bbolt leaves.
-func (r *room) isSureToFit(need commit.Need, stats *Stats, drop bool) bool {
-	const pageSlack, emptyStore = 16 << 10, 48 << 10
-	g, parts, rows := r.gauge(), stats.Room, stats.rows
-	goes, deliveries := parts.History-rows.Stretches, g.Deliveries
-	stays := parts.Delayed + parts.Keys + parts.DedupKeys - rows.Names + rows.Stretches + rows.Catalog
-	if messages := parts.Unconsumed + parts.DeadLetters; drop {
-		enough := 2 * (max(r.pastQuota(need), r.pastDisk(need)) + pageSlack)
-		goes, deliveries = min(goes+messages, r.evict.Measure(enough)+rows.History), r.owed.ofDelays
-	} else {
-		stays += messages
-	}
-	emptied := g.Emptied(min(g.Used-goes/4*3+pageSlack, 4*stays+emptyStore), deliveries)
-	return emptied.PastQuota(need.Line, need.Cost) <= 0 && r.pastDisk(need) <= g.Used-emptied.Used+g.Rewritable-emptied.Rewritable
 }
 
 // Relieve brings the store back under its first line when answers and timers have taken it past
@@ -251,18 +220,4 @@ func (r *room) refusal(need commit.Need) error {
 		return errs.New(errs.Full, "the file is as large as this system can map, and has no room for %d more bytes (%s)", need.Bytes, r.explain())
 	}
 	return errs.New(errs.Full, "the disk has no room for %d more bytes (%s)", need.Bytes, r.explain())
-}
-
-// explain says where the room went. Refusals come in crowds, which share one answer.
-func (r *room) explain() string {
-	last, used, now := &r.explanation, r.store.Used(), r.clock.Now().Millis()
-	if max(used-last.used, last.used-used) < used/64 && now-last.at < commit.FullPause.Milliseconds() {
-		return last.text
-	}
-	stats, err := r.count()
-	if err != nil {
-		return fmt.Sprintf("%d bytes are in use", used)
-	}
-	*last = explanation{stats.Room.String(), used, now, health.Room(stats.Room).Held()}
-	return last.text
 }

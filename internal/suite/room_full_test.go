@@ -229,6 +229,26 @@ func TestARefusalCostsTheSameHoweverMuchIsStored(t *testing.T) {
 	}
 }
 
+// A little history is not worth giving up, and finding that out must not take a count of everything.
+func TestARefusalCostsLittleForEachTopic(t *testing.T) {
+	skipIfShort(t)
+	inBubble(t, mq.Options{MaxBytes: 8 << 20}, func(t *testing.T, r *rig) {
+		topics := numerals(500)
+		c, p := r.consumer(mq.ConsumerOptions{Group: "g", Topics: topics}), r.plainProducer()
+		r.fillUntilFull(100, func(n int) mq.Message { return numbered(topics[n%len(topics)], n, 500) })
+		large := numbered("0", 0, 200_000)
+		r.fillUntilFull(1, func(int) mq.Message { return large })
+		require.NoError(t, r.receive(c).Ack())
+		cost := testing.AllocsPerRun(100, func() { require.ErrorIs(t, errorOnly(p.Send(t.Context(), large)), mq.ErrFull) })
+		require.Less(t, cost, float64(len(topics)))
+
+		for range 3000 {
+			require.NoError(t, r.receive(c).Ack())
+		}
+		require.NoError(t, errorOnly(p.Send(t.Context(), large)), "what has been consumed since makes room at once")
+	})
+}
+
 func TestAnExpiredMessageInFlightCausesNoCommits(t *testing.T) {
 	for _, count := range []int{1, 1200} {
 		inBubble(t, mq.Options{}, func(t *testing.T, r *rig) {
