@@ -54,6 +54,11 @@ func (r *rig) fillUntilFull(perCommit int, message func(n int) mq.Message) (sent
 	}
 }
 
+// fillWithOthers takes what room is left.
+func (r *rig) fillWithOthers() {
+	r.fillUntilFull(10, func(int) mq.Message { return mq.Message{Topic: "other", Body: bulkNoise[:2000]} })
+}
+
 func (r *rig) put(key string, value []byte) error {
 	return r.Update(context.Background(), func(tx *mq.Tx) error { return tx.Put(key, value) })
 }

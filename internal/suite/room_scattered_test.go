@@ -43,9 +43,6 @@ func TestScatteredRetriesKeepTheFileWithinItsQuota(t *testing.T) {
 					}
 				}
 				sent := r.fillUntilFull(60, func(n int) mq.Message {
-					if test.keyConcurrency > 0 && n%60 == 0 { // A backlog behind keys is one of the exceptions to the bound.
-						ackThirdAttempts()
-					}
 					topic := strconv.Itoa(n % test.topics)
 					return mq.Message{Topic: topic, OrderKey: topic, Body: []byte("x")}
 				})
@@ -60,9 +57,83 @@ func TestScatteredRetriesKeepTheFileWithinItsQuota(t *testing.T) {
 	}
 }
 
-// fillWithOthers takes what room is left.
-func (r *rig) fillWithOthers() {
-	r.fillUntilFull(10, func(int) mq.Message { return mq.Message{Topic: "other", Body: bulkNoise[:2000]} })
+// A message that waits for its key's turn has no reserve for a retry.
+func TestABacklogBehindKeysThatFailsKeepsTheFileWithinItsQuota(t *testing.T) {
+	t.Parallel()
+	skipIfShort(t)
+	quota, count := int64(scaled(8, 16))<<20, scaled(15_000, 30_000)
+	for name, test := range map[string]struct {
+		keys, topics, concurrency, attempts int
+		rate                                float64
+		backoff                             time.Duration
+	}{
+		"one key":         {keys: 1, topics: 1, concurrency: 30, backoff: time.Minute, attempts: 2},
+		"short waits":     {keys: 3, topics: 1, rate: 100, backoff: time.Millisecond, attempts: 8},
+		"many keys":       {keys: count / 3, topics: 1, rate: 0.01, backoff: time.Second, attempts: 3},
+		"keys in several": {keys: 7, topics: 20, concurrency: 2, backoff: time.Minute, attempts: 2},
+	} {
+		t.Run(name, func(t *testing.T) {
+			inBubble(t, mq.Options{MaxBytes: quota, Retention: -1}, func(t *testing.T, r *rig) {
+				opts := mq.ConsumerOptions{
+					Group: "g", Topics: numerals(test.topics), KeyConcurrency: test.concurrency, KeyRate: test.rate,
+					Backoff: []time.Duration{test.backoff}, Jitter: 0.5, AckTimeout: time.Hour, MaxInFlight: count,
+				}
+				c := r.consumer(opts)
+				r.sendMany(count, func(n int, m *mq.Message) {
+					m.Topic, m.OrderKey = strconv.Itoa(n%test.topics), strconv.Itoa(n%test.keys)
+				})
+				receiveWithin := func(d time.Duration) ([]*mq.Delivery, error) {
+					ctx, cancel := context.WithTimeout(t.Context(), d)
+					defer cancel()
+					return c.ReceiveBatch(ctx, 256)
+				}
+				for err := error(nil); err == nil; { // The keys stay at their limits, so the whole backlog is read.
+					_, err = receiveWithin(5 * time.Millisecond)
+				}
+				require.NoError(t, c.Close())
+				r.reopen()
+				r.fillWithOthers()
+
+				c = r.consumer(opts)
+				for acked := 0; acked < count; {
+					batch, err := receiveWithin(time.Hour)
+					require.NoError(t, err, "after %d acks", acked)
+					for _, d := range batch {
+						if d.Attempt < test.attempts {
+							require.NoError(t, d.Nack(errors.New("the bank is down, so try again later")))
+						} else {
+							require.NoError(t, d.Ack())
+							acked++
+						}
+					}
+				}
+				r.requireWithinQuota()
+			})
+		})
+	}
+}
+
+func TestRetriesThatAwaitTheirKeysRateKeepTheFileWithinItsQuota(t *testing.T) {
+	t.Parallel()
+	skipIfShort(t)
+	inBubble(t, mq.Options{MaxBytes: int64(scaled(4, 32)) << 20}, func(t *testing.T, r *rig) {
+		c := r.worker(mq.ConsumerOptions{KeyRate: 1e-4, Backoff: []time.Duration{time.Hour}, Jitter: 0.5})
+		sent := r.fillUntilFull(60, func(n int) mq.Message {
+			return mq.Message{Topic: "t", OrderKey: strconv.Itoa(n), Body: []byte("x")}
+		})
+		for round, acked := 0, 0; acked < sent; round++ { // Retries fall due a round before their keys may have them.
+			require.Less(t, round, 20, "the store does not drain")
+			r.answerAll(c, func(d *mq.Delivery) error {
+				if d.Attempt == 1 {
+					return d.Nack(errors.New("the bank is down, so try again later"))
+				}
+				acked++
+				return d.Ack()
+			})
+			r.requireWithinQuota()
+			time.Sleep(2 * time.Hour)
+		}
+	})
 }
 
 func TestARetryAwaitsNoOtherKeysRetriesInAFullStore(t *testing.T) {

@@ -284,7 +284,7 @@ func (s *subscription) awaitsWriterLocked(now time.Time) bool {
 // awaitsRoomLocked reports whether the subscription must begin no new message until
 // the writer has seen its rows, or until some of those that wait are finished.
 func (s *subscription) awaitsRoomLocked() bool {
-	const fewUnsaved, fewWaiting, fewWaitingInAll = 1024, 256, 2048
+	const fewUnsaved = 1024
 	g := s.groups
 	if g.answerRoom.Level == space.Reserved || s.isBroadcast() {
 		return false
@@ -294,10 +294,11 @@ func (s *subscription) awaitsRoomLocked() bool {
 		g.queue.CommitWithin(0)
 		return true
 	}
-	// Subscriptions share the room for rows. One that waits only for dead letters gets more, since its acks may make room for them.
+	// A subscription that waits only for dead letters gets more, since its acks may make room for them.
 	count := s.state.Count
 	rows, isMoving := count(group.Waiting)+count(group.Parked), count(group.Waiting)+count(group.Ready)+count(group.Leased) > 0
-	return g.answerRoom.Level == space.Exhausted && (isMoving && rows*g.attended >= fewWaitingInAll || rows+count(group.GivenUp) >= fewWaiting)
+	most := mostRetries(g.answerRoom.Level, g.attended)
+	return most > 0 && (isMoving && rows >= most || rows+count(group.GivenUp) >= fewWaiting)
 }
 
 func (s *subscription) wakeIfAwaitedLocked() {

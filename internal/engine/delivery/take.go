@@ -98,7 +98,8 @@ func (m *Member) nextStep(take Take, next *step) error {
 		return errs.Closed
 	}
 	now := m.groups.clock.Now().Steady()
-	m.policy.MostWoken, m.onTrial = share(m.groups.answerRoom.AtOnce, m.groups.attended), take.Trial
+	m.onTrial = take.Trial
+	m.policy.MostWoken, m.policy.MostRetries = retryLimitsLocked(m.subs[0])
 	if next.awaited != 0 {
 		m.policy.Late = time.Duration(max(now.UnixNano()-next.awaited, 0))
 	}
@@ -147,7 +148,7 @@ func (m *Member) planWaitLocked(now time.Time, next *step) {
 		}
 		s.awaitsAcks = s.awaitsAcks || s.state.NeedsCommit()
 	}
-	if s.awaitsWriterLocked(now) || m.awaitsRationLocked(s) { // A commit that finds the disk full brings no news.
+	if m.awaitsCommitLocked(s, now) { // A commit that finds the disk full brings no news.
 		s.awaitsAcks, next.until = true, min(next.until, group.After(now, commit.FullPause))
 	}
 	if resumeAt := m.policy.ResumeAt(); resumeAt > now.UnixMilli() {
@@ -161,6 +162,10 @@ func (m *Member) isHeldBackLocked(s *subscription, now time.Time) bool {
 		return true
 	}
 	return s.state.Unsaved() >= maxUnsaved && s.awaitsWriterLocked(now) || m.awaitsRationLocked(s)
+}
+
+func (m *Member) awaitsCommitLocked(s *subscription, now time.Time) bool {
+	return s.awaitsWriterLocked(now) || m.awaitsRationLocked(s)
 }
 
 // awaitsRationLocked is false for a trial, which would take the wait to mean that nothing is ready.
@@ -184,7 +189,7 @@ func (m *Member) takeLocked(topic int, upTo int64, now time.Time, take Take, nex
 		return nil
 	}
 	if m.isHeldBackLocked(s, now) {
-		if s.state.Unsaved() > 0 && !m.policy.InOutage() || s.awaitsWriterLocked(now) || m.awaitsRationLocked(s) {
+		if s.state.Unsaved() > 0 && !m.policy.InOutage() || m.awaitsCommitLocked(s, now) {
 			s.saveLocked()
 		}
 		return nil

@@ -31,7 +31,8 @@ func (c Contest) Pass(s *State, weight float64) float64 {
 // have its turn in the round, and could now add a message to a batch of some others.
 func (c Contest) IsOpenTo(s *State, others int) bool {
 	_, served := s.rounds.served[c.share.key]
-	return !served && s.next() == s.rounds.next() && c.share.laneIn(s.rounds).first().fits(others)
+	m := c.share.laneIn(s.rounds).inTurn()
+	return !served && m != nil && s.next() == s.rounds.next() && m.fits(others)
 }
 
 // Award has the key's lane in a State go first there. A lane that has fallen behind gets this one turn for it, and no more.

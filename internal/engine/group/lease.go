@@ -14,6 +14,8 @@ type Member struct {
 	Late time.Duration
 	// MostWoken, unless it is 0, limits the retries whose rows Wake changes ahead of their deliveries.
 	MostWoken int
+	// MostRetries, unless it is 0, is how many retries a State may have before its keys get no first deliveries.
+	MostRetries int
 
 	Held, Bytes int
 	left        bool

@@ -19,7 +19,7 @@ const (
 	firstPatience, longestPatience = time.Second, 8 * time.Second
 	// While reading finds ever more keys, one turn in so many lets retries go ahead of their round.
 	retryEvery = 16
-	// So many retries may go behind their keys between two commits.
+	// So many retries may go to wait for their keys between two commits.
 	maxParkedRetries = 4096
 )
 
@@ -37,13 +37,17 @@ type Rounds struct {
 	lanes          int // all of the State's, allowed or not
 	returningLanes int // those in a list that have a returning message
 	parkedRetries  int // since the last commit
+	bar            bar
 }
 
 func newRounds(shares *Shares, gate *Gate) *Rounds {
 	if shares == nil {
 		return nil
 	}
-	return &Rounds{shares: shares, gate: gate, current: newLaneList(), following: newLaneList(), served: map[uint64]struct{}{}, patience: firstPatience}
+	return &Rounds{
+		shares: shares, gate: gate, current: newLaneList(), following: newLaneList(),
+		served: map[uint64]struct{}{}, patience: firstPatience, bar: bar{lanes: newLaneList()},
+	}
 }
 
 // Shares returns what SetShares was last given.
@@ -59,8 +63,10 @@ type lane struct {
 	readyQueues
 	rounds         *Rounds
 	key            uint64
-	previous, next *lane   // nil unless it is in a list
-	hasReturning   bool    // it counts in returningLanes
+	previous, next *lane // nil unless it is in a list
+	hasReturning   bool  // it counts in returningLanes
+	hasRetry       bool  // it counts in bar.retryLanes
+	isBarred       bool
 	lastPass       float64 // share.pass as of its start, or of the last Contest that it won
 }
 
@@ -80,6 +86,13 @@ func (list *laneList) first() *lane {
 		return nil
 	}
 	return list.root.next
+}
+
+func (list *laneList) all() (lanes []*lane) {
+	for l := list.root.next; l != &list.root; l = l.next {
+		lanes = append(lanes, l)
+	}
+	return lanes
 }
 
 func (list *laneList) add(l *lane) { l.listAfter(list.root.previous) }
@@ -117,8 +130,8 @@ func (r *Rounds) noteMove(m *slot, from, to Status) {
 	r.shares.review(sh)
 }
 
-// IsCrowded reports whether so many keys wait in memory that no further message is to be admitted.
-func (r *Rounds) IsCrowded() bool { return r != nil && r.lanes >= maxKeys }
+// IsCrowded reports whether so many keys wait in memory, or so many retries in a full store, that no further message is to be admitted.
+func (r *Rounds) IsCrowded() bool { return r != nil && (r.lanes >= maxKeys || r.bar.isDown) }
 
 // End begins the next round if that is due, and reports whether it has done so and a message
 // then has the turn. unread is the log offset of the next message to admit, or Never if there is none or it cannot be had.
@@ -172,10 +185,13 @@ func (r *Rounds) place(l *lane, allowed bool) {
 	if l.isEmpty() {
 		r.lanes--
 	}
+	isBarred := r.bar.noteLane(l)
 	switch _, served := r.served[l.key]; {
 	case !allowed || l.isEmpty():
 		l.unlist()
 	case l.next != nil:
+	case isBarred:
+		r.bar.lanes.add(l)
 	case served:
 		r.following.add(l)
 	default:
@@ -186,7 +202,7 @@ func (r *Rounds) place(l *lane, allowed bool) {
 // next returns the message whose turn it is, or nil.
 func (r *Rounds) next() *slot {
 	if l := r.current.first(); l != nil {
-		return l.first()
+		return l.inTurn()
 	}
 	return nil
 }
@@ -196,6 +212,9 @@ func (r *Rounds) serve(m *slot, now time.Time, late time.Duration) {
 	l, sh := r.laneOf(m.Share), r.shares.of(m.Share)
 	l.unlist()
 	l.returningWaits = m.Due != 0
+	if m.Due != 0 {
+		r.bar.dueRetries = max(r.bar.dueRetries-1, 0)
+	}
 	sh.meter.spendOn(m.Offset, now, late)
 	if sh.outage != nil {
 		sh.outage.probe = m
@@ -211,5 +230,5 @@ func (r *Rounds) serve(m *slot, now time.Time, late time.Duration) {
 
 // hasRoomForRetries reports whether memory can take more of the messages whose wait has ended.
 func (r *Rounds) hasRoomForRetries(most int) bool {
-	return r.returningLanes < min(returningPage, most) && r.lanes < maxKeys && r.parkedRetries < min(maxParkedRetries, most)
+	return r.returningLanes < min(returningPage, most) && r.lanes < maxKeys && r.parkedRetries < min(maxParkedRetries, most) && r.bar.hasRoomForLanes()
 }

@@ -100,7 +100,7 @@ func TestRandomAnswersKeepKeysWithinTheirLimitsAndLeaveNothing(t *testing.T) {
 		random := rand.New(rand.NewPCG(seed, 0))
 		limits := Limits{Concurrency: 1 + random.IntN(3), Rate: float64(10 * random.IntN(2))}
 		b, now := benchInTurns(t, limits), epoch
-		b.member.MaxAttempts = -1
+		b.member.MaxAttempts, b.member.MostRetries = -1, int(seed%5)
 		var held []*Lease
 		var keys []uint64
 		last := map[uint64]time.Time{}
@@ -154,6 +154,6 @@ func TestRandomAnswersKeepKeysWithinTheirLimitsAndLeaveNothing(t *testing.T) {
 		}
 		require.Len(t, b.ends, len(keys), "seed %d", seed)
 		require.Empty(t, b.rounds.shares.byKey, "seed %d", seed)
-		require.Zero(t, b.rounds.lanes+b.rounds.returningLanes, "seed %d", seed)
+		require.Zero(t, b.rounds.lanes+b.rounds.returningLanes+b.rounds.bar.retryLanes, "seed %d", seed)
 	}
 }

@@ -73,11 +73,15 @@ func (s *State) Wake(policy *Member, now time.Time) error {
 	s.giveUpSuspects(policy)
 	if s.rounds != nil {
 		s.rounds.shares.wake(now)
+		s.rounds.bar.mostRetries = policy.MostRetries
 	}
 	if err := s.wakeStored(now.UnixMilli()); err != nil {
 		return err
 	}
 	s.wakeUnsaved(now.UnixMilli())
+	if s.rounds != nil {
+		s.rounds.moveBar(s.counts[Waiting])
+	}
 	return nil
 }
 
@@ -118,12 +122,16 @@ func (s *State) hasRoomForRetries() bool {
 // bringBack puts a message at the end of those that return.
 func (s *State) bringBack(m *slot) {
 	s.offer(m, true)
-	if m.Status == Parked && s.store != nil {
+	if !s.takesTurns(m) {
+		return
+	}
+	s.rounds.bar.dueRetries++
+	if s.store != nil && (m.Status == Parked || !s.rounds.shares.allows(m.Share)) {
 		s.rounds.parkedRetries++
 	}
 }
 
-// NeedsCommit reports whether the State has work that only a commit moves on: dead letters, or retries that have gone behind their keys.
+// NeedsCommit reports whether the State has work that only a commit moves on: dead letters, or retries that have gone to wait for their keys.
 func (s *State) NeedsCommit() bool {
 	return s.counts[GivenUp] > 0 || s.rounds != nil && s.rounds.parkedRetries > 0
 }
