@@ -73,11 +73,13 @@ type Options struct {
 	// messages only as those end, and their errors are cut to 32 bytes. Near the limit, thousands of retries make batches smaller.
 	// A limit below what is unconsumed loses nothing without DropOldest: sends are refused until it fits.
 	//
-	// Four things can take the file further, because a full store could not be drained
+	// Five things can take the file further, because a full store could not be drained
 	// without them. A message that fires, dies, is replaced or is sent on is there twice for one commit,
 	// which shows if it is above a thirty-second of MaxBytes. Thousands of scattered keys or delays that one Update
 	// deletes, or of retries that are held and then answered at once, may write a page each before they free any.
-	// A new group adds a few hundred bytes. And a Verify that takes more than a second adds what is sent meanwhile.
+	// With KeyConcurrency or KeyRate, a message that has awaited its key's turn has lost its reserve, and adds about
+	// 200 bytes if it becomes a dead letter. A new group adds a few hundred. And a Verify that takes more than a second adds
+	// what is sent meanwhile.
 	//
 	// Compact and Backup make their copy beside the file. On Windows, the size is rounded
 	// up to a power of two, or above 1 GiB to whole GiB.

@@ -146,12 +146,15 @@ func (r *room) Make(need commit.Need) error {
 	if err := r.reclaimUntil(fits); err != nil || fits() {
 		return err
 	}
-	evict, drop, err := r.planEviction(need)
-	if evict {
-		err = r.evictUntil(fits, need.Bytes, drop)
-	}
-	if err != nil || evict && fits() {
-		return err
+	if r.mayDrop(need) || r.evict.HasHistory() {
+		if err := r.renewSurvey(); err != nil {
+			return err
+		}
+		if drop := r.mayDrop(need) && r.isSureToFit(need, true); drop || need.Waits || r.isSureToFit(need, false) {
+			if err := r.evictUntil(fits, need.Bytes, drop); err != nil || fits() {
+				return err
+			}
+		}
 	}
 	return r.refusal(need)
 }

@@ -249,6 +249,25 @@ func TestARefusalCostsLittleForEachTopic(t *testing.T) {
 	})
 }
 
+func TestAckedRetriesMakeRoomJustAfterARefusal(t *testing.T) {
+	t.Parallel()
+	inBubble(t, mq.Options{MaxBytes: 4 << 20}, func(t *testing.T, r *rig) {
+		c, m := r.worker(mq.ConsumerOptions{AckTimeout: time.Hour, Backoff: []time.Duration{time.Minute}}), numbered("t", 0, 20_000)
+		held := make([]*mq.Delivery, r.fillUntilFull(1, func(int) mq.Message { return m }))
+		r.answerAll(c, func(d *mq.Delivery) error { return d.Nack(errors.New("later")) })
+		time.Sleep(time.Hour)
+		for i := range held {
+			held[i] = r.receive(c)
+		}
+		time.Sleep(5 * time.Second)
+		r.fillUntilFull(1, func(int) mq.Message { return m })
+		for _, d := range held {
+			require.NoError(t, d.Ack())
+		}
+		require.NoError(t, errorOnly(r.plainProducer().Send(t.Context(), m)))
+	})
+}
+
 func TestAnExpiredMessageInFlightCausesNoCommits(t *testing.T) {
 	for _, count := range []int{1, 1200} {
 		inBubble(t, mq.Options{}, func(t *testing.T, r *rig) {

@@ -29,12 +29,8 @@ func (r *ration) note(s *subscription) {
 	if s != r.last { // The subscription's own rows take as many pages again.
 		r.all++
 	}
-	count := 1
-	if s.keysTakeTurns() { // So do the end of its key's line and the next message there.
-		count++
-	}
-	r.all, r.last = r.all+count, s
-	r.byGroup[s.group] += count
+	r.all, r.last = r.all+1, s
+	r.byGroup[s.group]++
 }
 
 // share returns one subscription's part of the deliveries that a commit allows. For both, 0 means no limit.

@@ -5,11 +5,10 @@ package group
 type bar struct {
 	mostRetries int // Member.MostRetries as of the last Wake
 	isDown      bool
-	lanes       *laneList // the allowed lanes that have no retry, while it is down
+	lanes       *laneList // the allowed lanes that it keeps out
 
 	retryLanes int // those that have a retry, allowed or not
-	// dueRetries counts those in the lanes and behind them. It misses some after a restart, and keeps
-	// those that end without a lease, so it starts afresh whenever no lane has a retry.
+	// dueRetries counts those in the keys' lines. It misses those that joined one before the Rounds began.
 	dueRetries int
 }
 
@@ -22,7 +21,7 @@ func (b *bar) noteLane(l *lane) bool {
 	if l.hasRetry {
 		b.retryLanes++
 	}
-	if isBarred := b.isDown && !l.hasRetry; isBarred != l.isBarred {
+	if isBarred := b.isDown && l.inTurn() == nil; isBarred != l.isBarred {
 		l.isBarred = isBarred
 		l.unlist()
 	}
@@ -36,9 +35,6 @@ func (b *bar) hasRoomForLanes() bool { return b.mostRetries == 0 || b.retryLanes
 // the bar only when half of them have ended, since each change visits every lane.
 func (r *Rounds) moveBar(waiting int) {
 	b, most := &r.bar, r.bar.mostRetries
-	if b.retryLanes == 0 {
-		b.dueRetries = 0
-	}
 	retries := waiting + max(b.dueRetries, b.retryLanes)
 	isDown := most > 0 && (retries >= most || b.isDown && retries > most/2)
 	if isDown == b.isDown {
@@ -52,10 +48,17 @@ func (r *Rounds) moveBar(waiting int) {
 	}
 }
 
-// inTurn returns the message that a lane gives in its turn, or nil if it is barred.
+// inTurn returns the message that a lane gives in its turn, or nil if it has none that may pass the bar.
 func (l *lane) inTurn() *slot {
-	if l.rounds.bar.isDown {
-		return l.returning.first()
+	if m := l.first(); m == nil || !l.rounds.bar.isDown || m.wasDelivered() {
+		return m
 	}
-	return l.first()
+	return l.returning.first()
+}
+
+// noteRetryLine counts a retry that joins its key's line, or with -1 leaves it. r may be nil.
+func (r *Rounds) noteRetryLine(change int) {
+	if r != nil {
+		r.bar.dueRetries = max(r.bar.dueRetries+change, 0)
+	}
 }

@@ -97,6 +97,8 @@ func (s *State) Fits(others int) bool {
 
 func (m *slot) fits(others int) bool { return m.MaxBatch == 0 || others < m.MaxBatch }
 
+func (m *slot) wasDelivered() bool { return m.Attempts > 0 || m.Released }
+
 // Take makes l a lease on the message whose turn it is, and reports whether there is one. A renewed lease never lapses.
 func (s *State) Take(l *Lease, to *Member, now time.Time, renewed bool) bool {
 	m := s.next()
@@ -117,7 +119,7 @@ func (s *State) Take(l *Lease, to *Member, now time.Time, renewed bool) bool {
 		due = After(now, to.Timeout)
 	}
 	s.moveUntil(m, Leased, due)
-	delivered := m.Attempts > 0 || m.Released
+	delivered := m.wasDelivered()
 	m.Attempts++
 	m.holder, m.leasedAt = to, now.UnixMilli()
 	to.Held++

@@ -57,7 +57,10 @@ func (s *State) offer(m *slot, returning bool) {
 		if returning {
 			key = m.retryLine()
 		}
-		_ = s.joinLines(&m.Row, Keys{TurnLine: key}) // A turn line only saves memory. Its key's limits hold without it.
+		// A turn line only saves memory. Its key's limits hold without it.
+		if err := s.joinLines(&m.Row, Keys{TurnLine: key}); err == nil && returning {
+			s.rounds.noteRetryLine(+1)
+		}
 	}
 	switch {
 	case !m.isFirstInLines():
@@ -132,6 +135,9 @@ func (s *State) leaveLine(m *slot, kind int) error {
 		return err
 	}
 	m.Lines[kind] = Link{}
+	if kind == TurnLine && link.Key == m.retryLine() {
+		s.rounds.noteRetryLine(-1)
+	}
 	if before != nil {
 		before.link(link.Key).Next = link.Next
 	}

@@ -212,9 +212,6 @@ func (r *Rounds) serve(m *slot, now time.Time, late time.Duration) {
 	l, sh := r.laneOf(m.Share), r.shares.of(m.Share)
 	l.unlist()
 	l.returningWaits = m.Due != 0
-	if m.Due != 0 {
-		r.bar.dueRetries = max(r.bar.dueRetries-1, 0)
-	}
 	sh.meter.spendOn(m.Offset, now, late)
 	if sh.outage != nil {
 		sh.outage.probe = m

@@ -154,6 +154,6 @@ func TestRandomAnswersKeepKeysWithinTheirLimitsAndLeaveNothing(t *testing.T) {
 		}
 		require.Len(t, b.ends, len(keys), "seed %d", seed)
 		require.Empty(t, b.rounds.shares.byKey, "seed %d", seed)
-		require.Zero(t, b.rounds.lanes+b.rounds.returningLanes+b.rounds.bar.retryLanes, "seed %d", seed)
+		require.Zero(t, b.rounds.lanes+b.rounds.returningLanes+b.rounds.bar.retryLanes+b.rounds.bar.dueRetries, "seed %d", seed)
 	}
 }

@@ -122,11 +122,7 @@ func (s *State) hasRoomForRetries() bool {
 // bringBack puts a message at the end of those that return.
 func (s *State) bringBack(m *slot) {
 	s.offer(m, true)
-	if !s.takesTurns(m) {
-		return
-	}
-	s.rounds.bar.dueRetries++
-	if s.store != nil && (m.Status == Parked || !s.rounds.shares.allows(m.Share)) {
+	if s.takesTurns(m) && s.store != nil && (m.Status == Parked || !s.rounds.shares.allows(m.Share)) {
 		s.rounds.parkedRetries++
 	}
 }

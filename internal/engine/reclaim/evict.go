@@ -22,19 +22,6 @@ func (e Evict) HasHistory() bool {
 	return has
 }
 
-// Consumed returns about how many bytes the consumed messages take. It reads only the topics that have some.
-func (e Evict) Consumed() (bytes int64) {
-	ends := e.withHistory()
-	// The next commit meets any error again, and reports it.
-	_ = e.Log.Read(func(s *store.Snapshot) {
-		for t, end := range ends {
-			v := e.Log.ViewOf(t, s)
-			bytes += v.BytesFrom(v.Floor) - v.BytesFrom(end)
-		}
-	})
-	return bytes
-}
-
 // Measure returns the bytes of the topics' messages, and stops once it has enough. A census
 // only estimates them, and is far off where a few retries are unlike the rest of their topic.
 func (e Evict) Measure(enough int64) (bytes int64) {
