@@ -136,7 +136,9 @@ func (r *room) Replaced() {
 
 func (r *room) IsPastQuota(need commit.Need) bool { return r.pastQuota(need) > 0 }
 
-func (r *room) Fits(need commit.Need) bool { return r.pastQuota(need) <= 0 && r.pastDisk(need) <= 0 }
+func (r *room) IsPastDisk(need commit.Need) bool { return r.pastDisk(need) > 0 }
+
+func (r *room) Fits(need commit.Need) bool { return !r.IsPastQuota(need) && !r.IsPastDisk(need) }
 
 func (r *room) Make(need commit.Need) error {
 	if err := r.checkSize(need.Bytes); err != nil && need.Line != space.Freeing {

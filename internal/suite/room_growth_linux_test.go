@@ -72,6 +72,40 @@ func TestWorkGoesOnInAStoreThatHasFilledItsDisk(t *testing.T) {
 	}
 }
 
+// No commit lies between the filling and the first answers, so they have only the room that was set aside before.
+func TestABurstOfFailuresIsStoredOnADiskThatHasJustFilled(t *testing.T) {
+	t.Parallel()
+	skipIfShort(t)
+	if !inOwnMountNamespace(t) {
+		return
+	}
+	const messages = 50_000
+	for name, burst := range map[string]struct{ topics, batch, errorBytes int }{
+		"many topics": {1000, 256, 4}, "long errors": {100, 256, 500}, "all that may be in flight": {10, 10_000, 500},
+	} {
+		t.Run(name, func(t *testing.T) {
+			d := newSmallDisk(t, "tmpfs", 64<<20)
+			synctest.Test(t, func(t *testing.T) {
+				r, topics := d.rig(t, mq.Options{}), numerals(burst.topics)
+				c := r.consumer(mq.ConsumerOptions{Group: "g", Topics: topics, Backoff: []time.Duration{time.Minute}, MaxAttempts: -1})
+				p := r.plainProducer()
+				for n := range messages {
+					require.NoError(t, p.SendOneway(t.Context(), numbered(topics[n%len(topics)], n, 1)))
+				}
+				require.NoError(t, r.Flush(t.Context()))
+				time.Sleep(time.Minute)
+				defer d.fill()()
+				failure := errors.New(strings.Repeat("x", burst.errorBytes))
+				r.answerInBatches(c, burst.batch, func(d *mq.Delivery) error { return d.Nack(failure) })
+				require.NoError(t, r.Flush(t.Context()), "the answers are stored")
+				time.Sleep(2 * time.Minute)
+				require.Len(t, r.ackAll(c), messages)
+				require.NoError(t, r.Flush(t.Context()))
+			})
+		})
+	}
+}
+
 // pipeAfterRetries has two groups fail until their rows have used up the disk's room, and then send on what they get.
 func pipeAfterRetries(t *testing.T, r *rig) {
 	p, consumers := r.plainProducer(), []*mq.Consumer{}

@@ -75,11 +75,16 @@ func (r *rig) sendBatchesUntilFull(topic string, size int, delay time.Duration) 
 
 // answerAll answers each message that comes within a second, and returns their
 // numbers. It needs a synctest bubble.
-func (r *rig) answerAll(c *mq.Consumer, answer func(*mq.Delivery) error) (numbers []int) {
+func (r *rig) answerAll(c *mq.Consumer, answer func(*mq.Delivery) error) []int {
+	r.t.Helper()
+	return r.answerInBatches(c, 256, answer)
+}
+
+func (r *rig) answerInBatches(c *mq.Consumer, size int, answer func(*mq.Delivery) error) (numbers []int) {
 	r.t.Helper()
 	for {
 		ctx, cancel := context.WithTimeout(context.Background(), time.Second)
-		ds, err := c.ReceiveBatch(ctx, 256)
+		ds, err := c.ReceiveBatch(ctx, size)
 		cancel()
 		if errors.Is(err, context.DeadlineExceeded) {
 			return numbers

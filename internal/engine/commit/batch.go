@@ -132,6 +132,12 @@ func (b *Batch) Fits(line space.Line, size int) bool {
 	return false
 }
 
+// DiskTakes reports whether the disk has room for all that the batch has added, and for some more bytes that it can do without.
+func (b *Batch) DiskTakes(size int64) bool {
+	added, _, _ := b.Added()
+	return !b.queue.room.IsPastDisk(Need{Line: space.New, Cost: space.Cost{Bytes: added + size}})
+}
+
 // Need is the room that some work asks for.
 type Need struct {
 	Line space.Line

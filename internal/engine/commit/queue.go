@@ -92,6 +92,8 @@ type Room interface {
 	Fits(Need) bool
 	// IsPastQuota reports whether it is MaxBytes that has none.
 	IsPastQuota(Need) bool
+	// IsPastDisk reports whether it is the disk.
+	IsPastDisk(Need) bool
 	// Make frees room, through commits of its own, or returns why it cannot.
 	Make(Need) error
 	// Relieve comes before each commit. It frees room if work that is never refused, such as answers, has taken too much.

@@ -83,7 +83,7 @@ func (d *deadLetters) write(b *commit.Batch, c claim, r record.Record, saved []b
 		_ = d.groups.log.SetAside(c.Offset) // Nobody is waiting for the error.
 		return
 	}
-	letter := topics.SentBack(r, record.DeadPrefix+c.sub.group, c.sub.topic().Name(), c.Attempts, d.groups.errorText(c.Cause))
+	letter := topics.SentBack(r, record.DeadPrefix+c.sub.group, c.sub.topic().Name(), c.Attempts, d.groups.errorText(b, c.Cause))
 	d.groups.log.In(b).AppendCopy(&letter)
 	moveSaved(c.sub, b, c.Offset, letter.Result.LogOffset, saved)
 }

@@ -70,6 +70,7 @@ type Groups struct {
 
 	answerRoom space.Answers
 	ration     ration
+	growth     growth
 	diskFullAt int64 // when a commit last found the disk full
 	failed     error
 	closed     bool

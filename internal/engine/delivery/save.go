@@ -42,6 +42,7 @@ func (g *Groups) Save(b *commit.Batch) (moved topics.Set) {
 			}
 		}
 		g.unsaved, g.ration = nil, ration{}
+		g.growth.beginSave()
 	})
 	var notes []note
 	for _, saved := range g.saving {
@@ -73,7 +74,7 @@ func (g *Groups) Save(b *commit.Batch) (moved topics.Set) {
 
 func (g *Groups) saveRows(tx *topics.Tx, s *subscription, changes group.Changes) {
 	for _, row := range changes.Rows {
-		row.Cause = g.errorText(row.Cause)
+		row.Cause = g.errorText(tx.Batch, row.Cause)
 		t := s.sources[row.Source]
 		if grown := tx.PutRow(s.id, row); grown != 0 {
 			tx.FollowRow(t, s.id, row.Offset, grown)
@@ -110,7 +111,7 @@ func (g *Groups) saveNotes(b *commit.Batch, notes []note) {
 		row := store.NotesAt(b.Snapshot, notes[0].offset)
 		for ; len(notes) > 0 && notes[0].offset == row.Offset; notes = notes[1:] {
 			n := notes[0].Note
-			n.Cause = g.errorText(n.Cause)
+			n.Cause = g.errorText(b, n.Cause)
 			row.Add(n)
 		}
 		row.Put(b.Batch)
@@ -118,11 +119,15 @@ func (g *Groups) saveNotes(b *commit.Batch, notes []note) {
 }
 
 // errorText returns as much of an error's text as the commit has room to store.
-func (g *Groups) errorText(text string) string {
+func (g *Groups) errorText(b *commit.Batch, text string) string {
 	extra := store.RowsFill * int64(len(text)-space.ReservedText)
 	if extra <= 0 {
 		return text
-	} else if extra > g.answerRoom.Text {
+	}
+	if extra <= g.answerRoom.Text && !b.DiskTakes(extra) {
+		g.answerRoom.Text = 0
+	}
+	if extra > g.answerRoom.Text {
 		return strings.ToValidUTF8(text[:space.ReservedText], "")
 	}
 	g.answerRoom.Text -= extra
@@ -141,6 +146,7 @@ func (g *Groups) Publish(b *commit.Batch, err error, room func() space.Answers) 
 	defer g.mu.Unlock()
 	g.log.Publish(b, stored)
 	clear(g.repeated)
+	g.growth.publish()
 	for _, c := range changes {
 		if c.Created {
 			g.attachRetriesLocked(c.Topic)

@@ -35,6 +35,7 @@ type subscription struct {
 	attendance attendance
 
 	savedCursors store.Cursors
+	restingRows  int  // Groups.growth has seen so many that are not leased.
 	unsaved      bool // It is in Groups.unsaved.
 	changing     bool // The commit under way has a change to it.
 	offsetsMoved bool // The cursor has yet to follow Offsets.
@@ -236,6 +237,7 @@ func (s *subscription) saveLocked() {
 		g.hasGivenUp.Store(true)
 		g.queue.Poke()
 	}
+	g.growth.note(s)
 	if s.state.Unsaved() >= maxUnsaved/16 || s.hasHadItsRationLocked() || s.state.HasWokenMost() {
 		g.queue.CommitWithin(0)
 	}
@@ -268,7 +270,7 @@ func (s *subscription) savedLocked(stored bool) {
 
 func (s *subscription) hasHadItsRationLocked() bool {
 	g := s.groups
-	return !s.isBroadcast() && g.ration.isUsedUp(s, g.answerRoom.AtOnce, g.attended)
+	return !s.isBroadcast() && (g.ration.isUsedUp(s, g.answerRoom.AtOnce, g.attended) || g.growth.holdsBack(s))
 }
 
 // awaitsWriterLocked reports whether the subscription can begin no new message before the

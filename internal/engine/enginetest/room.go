@@ -29,6 +29,9 @@ func (r *Room) Fits(need commit.Need) bool { return r.Refuses == nil || !r.Refus
 // IsPastQuota implements commit.Room.
 func (r *Room) IsPastQuota(need commit.Need) bool { return !r.OnDisk && !r.Fits(need) }
 
+// IsPastDisk implements commit.Room.
+func (r *Room) IsPastDisk(need commit.Need) bool { return r.OnDisk && !r.Fits(need) }
+
 // Make implements commit.Room.
 func (r *Room) Make(need commit.Need) error {
 	if r.Free != nil {

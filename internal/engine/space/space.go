@@ -45,6 +45,9 @@ const (
 
 	// ReservedText is how many bytes of an error's text the reserve has room for.
 	ReservedText = 32
+
+	// MostNewRows is how many rows groups may add before they wait for a commit. They fit between a disk's first two lines.
+	MostNewRows = 4096
 )
 
 // diskSlack is how far short of a full disk each line lies.
