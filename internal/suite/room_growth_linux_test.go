@@ -106,6 +106,35 @@ func TestABurstOfFailuresIsStoredOnADiskThatHasJustFilled(t *testing.T) {
 	}
 }
 
+func TestDeadLettersOfManyTopicsFailNoCommitOnADiskThatHasJustFilled(t *testing.T) {
+	t.Parallel()
+	skipIfShort(t)
+	if !inOwnMountNamespace(t) {
+		return
+	}
+	const messages = 50_000
+	d := newSmallDisk(t, "tmpfs", 64<<20)
+	synctest.Test(t, func(t *testing.T) {
+		r, topics := d.rig(t, mq.Options{}), numerals(200)
+		c, p := r.consumer(mq.ConsumerOptions{Group: "g", Topics: topics}), r.plainProducer()
+		for n := range messages {
+			require.NoError(t, p.SendOneway(t.Context(), numbered(topics[n%len(topics)], n, 1)))
+		}
+		require.NoError(t, r.Flush(t.Context()))
+		time.Sleep(time.Minute)
+		giveUp := func(d *mq.Delivery) error { return d.Nack(mq.Permanent(errors.New(strings.Repeat("x", 500)))) }
+		free := d.fill()
+		r.answerAll(c, giveUp)
+		err := r.Flush(t.Context())
+		free()
+		require.NoError(t, err, "the answers are stored")
+		time.Sleep(time.Minute)
+		r.answerAll(c, giveUp)
+		require.NoError(t, r.Flush(t.Context()))
+		require.Len(t, r.keptNumbers("%DLQ%g"), messages)
+	})
+}
+
 // pipeAfterRetries has two groups fail until their rows have used up the disk's room, and then send on what they get.
 func pipeAfterRetries(t *testing.T, r *rig) {
 	p, consumers := r.plainProducer(), []*mq.Consumer{}

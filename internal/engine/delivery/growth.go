@@ -10,8 +10,8 @@ import (
 // Leases are left out, since most end without a row. The groups' mutex guards it.
 type growth struct {
 	rows    int
-	saving  int // so many of them are in the commit under way
-	byGroup map[string]int
+	saving  int            // so many of them are in the commit under way
+	byGroup map[string]int // those since the last commit ended
 }
 
 // note follows a change to a subscription.
@@ -33,12 +33,11 @@ func (g *growth) beginSave() { g.saving = g.rows }
 // publish follows every batch.
 func (g *growth) publish() {
 	g.rows, g.saving = max(g.rows-g.saving, 0), 0
-	if g.rows == 0 {
-		clear(g.byGroup)
-	}
+	clear(g.byGroup)
 }
 
-// holdsBack is false for a group that has added none, so that a failing one slows no other.
+// holdsBack is false for a group that has added few, so that a failing one slows no other.
 func (g *growth) holdsBack(s *subscription) bool {
-	return g.rows >= space.MostNewRows && g.byGroup[s.group] > 0
+	const few = space.MostNewRows / 8 // for all groups together
+	return g.rows >= space.MostNewRows && !s.isBroadcast() && g.byGroup[s.group] >= share(few, s.groups.attended)
 }

@@ -238,7 +238,7 @@ func (s *subscription) saveLocked() {
 		g.queue.Poke()
 	}
 	g.growth.note(s)
-	if s.state.Unsaved() >= maxUnsaved/16 || s.hasHadItsRationLocked() || s.state.HasWokenMost() {
+	if s.state.Unsaved() >= maxUnsaved/16 || s.hasHadItsRationLocked() || g.growth.holdsBack(s) || s.state.HasWokenMost() {
 		g.queue.CommitWithin(0)
 	}
 }
@@ -270,7 +270,7 @@ func (s *subscription) savedLocked(stored bool) {
 
 func (s *subscription) hasHadItsRationLocked() bool {
 	g := s.groups
-	return !s.isBroadcast() && (g.ration.isUsedUp(s, g.answerRoom.AtOnce, g.attended) || g.growth.holdsBack(s))
+	return !s.isBroadcast() && g.ration.isUsedUp(s, g.answerRoom.AtOnce, g.attended)
 }
 
 // awaitsWriterLocked reports whether the subscription can begin no new message before the
@@ -300,7 +300,7 @@ func (s *subscription) awaitsRoomLocked() bool {
 	count := s.state.Count
 	rows, isMoving := count(group.Waiting)+count(group.Parked), count(group.Waiting)+count(group.Ready)+count(group.Leased) > 0
 	most := mostRetries(g.answerRoom.Level, g.attended)
-	return most > 0 && (isMoving && rows >= most || rows+count(group.GivenUp) >= fewWaiting)
+	return most > 0 && (isMoving && rows >= most || rows+count(group.GivenUp) >= min(2*most, fewWaiting))
 }
 
 func (s *subscription) wakeIfAwaitedLocked() {

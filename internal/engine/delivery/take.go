@@ -121,7 +121,7 @@ func (m *Member) nextStep(take Take, next *step) error {
 // canGrowLocked reports whether a batch may yet get a message. If it is late, only a fetch under way can bring one.
 func (m *Member) canGrowLocked(now time.Time, late bool) bool {
 	canGrow := func(s *subscription) bool {
-		return s != nil && !m.isHeldBackLocked(s, now) && !s.state.Paused(now) && (!late || s.ahead.fetching)
+		return s != nil && !m.isAtLimitLocked(s, now) && !s.state.Paused(now) && (!late || s.ahead.fetching && !m.awaitsGrowthLocked(s))
 	}
 	if m.turns != nil && late {
 		return canGrow(m.turns.blocked)
@@ -158,6 +158,11 @@ func (m *Member) planWaitLocked(now time.Time, next *step) {
 
 // isHeldBackLocked reports whether the member must take nothing of a subscription for now.
 func (m *Member) isHeldBackLocked(s *subscription, now time.Time) bool {
+	return m.isAtLimitLocked(s, now) || m.awaitsGrowthLocked(s)
+}
+
+// isAtLimitLocked reports those reasons for which a batch ends, although it has time left.
+func (m *Member) isAtLimitLocked(s *subscription, now time.Time) bool {
 	if s.paused || m.policy.Held >= m.opts.MaxInFlight || m.policy.Bytes >= m.opts.MaxInFlightBytes || m.policy.ResumeAt() > now.UnixMilli() {
 		return true
 	}
@@ -165,12 +170,17 @@ func (m *Member) isHeldBackLocked(s *subscription, now time.Time) bool {
 }
 
 func (m *Member) awaitsCommitLocked(s *subscription, now time.Time) bool {
-	return s.awaitsWriterLocked(now) || m.awaitsRationLocked(s)
+	return s.awaitsWriterLocked(now) || m.awaitsRationLocked(s) || m.awaitsGrowthLocked(s)
 }
 
 // awaitsRationLocked is false for a trial, which would take the wait to mean that nothing is ready.
 func (m *Member) awaitsRationLocked(s *subscription) bool {
 	return !m.onTrial && s.hasHadItsRationLocked()
+}
+
+// awaitsGrowthLocked is false for a trial too.
+func (m *Member) awaitsGrowthLocked(s *subscription) bool {
+	return !m.onTrial && m.groups.growth.holdsBack(s)
 }
 
 func (m *Member) takeInTurnLocked(now time.Time, take Take, next *step) error {

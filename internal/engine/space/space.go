@@ -66,6 +66,8 @@ type Cost struct {
 	// too, or the rows of refused attempts would keep out the work that ends them. It cannot add much,
 	// since no further message becomes one of the oldest before every group has finished an earlier one.
 	Oldest bool
+	// Copy says that it is a job's copy of a record. The original's room may come back much later.
+	Copy bool
 	// Deliveries counts each of its messages once for each group that is to get it.
 	Deliveries int64
 }
@@ -147,6 +149,10 @@ func (g Gauge) OnDisk(line Line, c Cost) int64 {
 		size += 2*g.Largest - c.leeway()
 		if !c.Oldest { // Rows raise this line as they pile up, and must not keep out the work that ends them.
 			size += g.Rewritable
+		}
+	case Freeing:
+		if c.Copy { // Copies must not use up the page for each topic that the next commits replace.
+			size += max(g.Rewritable-g.RowPages, 0)
 		}
 	}
 	return size

@@ -86,6 +86,14 @@ func TestEachGroupCanFollowTheOneBefore(t *testing.T) {
 	}
 }
 
+func TestCopiesLeaveTheDiskAPageForEachTopic(t *testing.T) {
+	const topicPages = 4 * mib
+	g := space.Gauge{RowPages: mib, Rewritable: mib + topicPages}
+	deleting, letter := space.Cost{Bytes: 100}, space.Cost{Bytes: 100, Copy: true}
+	assert.Equal(t, g.OnDisk(space.Freeing, deleting)+topicPages, g.OnDisk(space.Freeing, letter))
+	assert.Greater(t, g.OnDisk(space.Moving, letter), g.OnDisk(space.Freeing, letter))
+}
+
 func TestTheDiskKeepsRoomToFireEveryDelay(t *testing.T) {
 	g, small := space.Gauge{Largest: 4 * mib}, space.Cost{Bytes: 100}
 	firing := g.OnDisk(space.Freeing, space.Cost{Bytes: g.Largest, Largest: g.Largest})
