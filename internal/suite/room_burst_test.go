@@ -45,15 +45,19 @@ func TestAGroupThatFailsNowAndThenDoesNotWaitWithOneThatAlwaysFails(t *testing.T
 	t.Parallel()
 	const messages = 30_000
 	inBubble(t, mq.Options{}, func(t *testing.T, r *rig) {
-		opts := mq.ConsumerOptions{Group: "failing", Topic: "t", Backoff: []time.Duration{time.Hour}}
+		topics := numerals(300)
+		opts := mq.ConsumerOptions{Group: "failing", Topics: topics, Backoff: []time.Duration{time.Hour}}
 		failing := r.consumer(opts)
 		opts.Group = "healthy"
 		healthy, p := r.consumer(opts), r.plainProducer()
 		for n := range messages {
-			require.NoError(t, p.SendOneway(t.Context(), numbered("t", n, 1)))
+			require.NoError(t, p.SendOneway(t.Context(), numbered(topics[n%len(topics)], n, 1)))
 		}
 		require.NoError(t, r.Flush(t.Context()))
-		r.slowCommits()
+		require.NoError(t, wrapCommits(r.Broker, func(commit func() error) error {
+			time.Sleep(50 * time.Millisecond)
+			return commit()
+		}))
 
 		ctx, stop := context.WithCancel(t.Context())
 		var running sync.WaitGroup

@@ -64,6 +64,7 @@ func TestWorkGoesOnInAStoreThatHasFilledItsDisk(t *testing.T) {
 		r.pipeAll(c, r.fillToTheBrim(withRows("t", 20_000, rowKinds["ExpireAt"])), 19_999)
 	})
 	run("pipelines after retries", 16<<20, pipeAfterRetries)
+	run("dead letters beside idle topics", 16<<20, giveUpBesideIdleTopics)
 	run("Keys", 7_000_000, drainManyKeys)
 	run("many topics/scattered rows", 16<<20, func(t *testing.T, r *rig) { retryInManyTopics(t, r, 200, 300, rowKinds["UniqueKey"]) })
 	run("many topics/many retries", 16<<20, func(t *testing.T, r *rig) { retryInManyTopics(t, r, 1000, 1, rowKinds["plain"]) })
@@ -113,26 +114,56 @@ func TestDeadLettersOfManyTopicsFailNoCommitOnADiskThatHasJustFilled(t *testing.
 		return
 	}
 	const messages = 50_000
-	d := newSmallDisk(t, "tmpfs", 64<<20)
-	synctest.Test(t, func(t *testing.T) {
-		r, topics := d.rig(t, mq.Options{}), numerals(200)
-		c, p := r.consumer(mq.ConsumerOptions{Group: "g", Topics: topics}), r.plainProducer()
-		for n := range messages {
-			require.NoError(t, p.SendOneway(t.Context(), numbered(topics[n%len(topics)], n, 1)))
-		}
-		require.NoError(t, r.Flush(t.Context()))
-		time.Sleep(time.Minute)
-		giveUp := func(d *mq.Delivery) error { return d.Nack(mq.Permanent(errors.New(strings.Repeat("x", 500)))) }
-		free := d.fill()
-		r.answerAll(c, giveUp)
-		err := r.Flush(t.Context())
-		free()
-		require.NoError(t, err, "the answers are stored")
-		time.Sleep(time.Minute)
-		r.answerAll(c, giveUp)
-		require.NoError(t, r.Flush(t.Context()))
-		require.Len(t, r.keptNumbers("%DLQ%g"), messages)
+	failure := mq.Permanent(errors.New(strings.Repeat("x", 500)))
+	giveUp := func(d *mq.Delivery) error { return d.Nack(failure) }
+	t.Run("tmpfs", func(t *testing.T) {
+		d := newSmallDisk(t, "tmpfs", 64<<20)
+		synctest.Test(t, func(t *testing.T) {
+			r, topics := d.rig(t, mq.Options{}), numerals(200)
+			c, p := r.consumer(mq.ConsumerOptions{Group: "g", Topics: topics}), r.plainProducer()
+			for n := range messages {
+				require.NoError(t, p.SendOneway(t.Context(), numbered(topics[n%len(topics)], n, 1)))
+			}
+			require.NoError(t, r.Flush(t.Context()))
+			time.Sleep(time.Minute)
+			free := d.fill()
+			r.answerAll(c, giveUp)
+			err := r.Flush(t.Context())
+			free()
+			require.NoError(t, err, "the answers are stored")
+			time.Sleep(time.Minute)
+			r.answerAll(c, giveUp)
+			require.NoError(t, r.Flush(t.Context()))
+			require.Len(t, r.keptNumbers("%DLQ%g"), messages)
+		})
 	})
+}
+
+// giveUpBesideIdleTopics drains a full store, most of it into dead letters.
+func giveUpBesideIdleTopics(t *testing.T, r *rig) {
+	const letters = 18_000
+	idle, p := numerals(600), r.plainProducer()
+	for _, topic := range idle {
+		require.NoError(t, p.SendOneway(t.Context(), numbered(topic, 0, 1)))
+	}
+	require.NoError(t, r.Flush(t.Context()))
+	r.ackAll(r.consumer(mq.ConsumerOptions{Group: "idle", Topics: idle}))
+	c := r.worker(mq.ConsumerOptions{Group: "g"})
+	r.send(mq.Message{Topic: "alarms", Body: bulkNoise[:20_000], Delay: 30 * time.Second})
+	full, got := r.fillToTheBrim(func(n int) mq.Message { return numbered("t", n, 300) }), 0
+	for range 4 {
+		got += len(r.answerAll(c, func(d *mq.Delivery) error {
+			if d.Flag < letters {
+				return d.Nack(mq.Permanent(errors.New("bad")))
+			}
+			return d.Ack()
+		}))
+		require.NoError(t, r.Flush(t.Context()))
+		time.Sleep(15 * time.Second)
+	}
+	assert.Equal(t, full, got)
+	assert.Equal(t, letters, len(r.keptNumbers("%DLQ%g")))
+	assert.Zero(t, r.countsOf("alarms").Delayed)
 }
 
 // pipeAfterRetries has two groups fail until their rows have used up the disk's room, and then send on what they get.

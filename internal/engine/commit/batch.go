@@ -121,8 +121,11 @@ func (b *Batch) IsBusy() bool {
 
 // Fits reports whether a job may copy a record of some size. If not, the writer
 // makes room after this commit, or else tries again later.
-func (b *Batch) Fits(line space.Line, size int) bool {
-	cost := space.Cost{Bytes: b.Head.End - b.start + int64(size), Largest: int64(size), Leeway: int64(size), Copy: true}
+func (b *Batch) Fits(line space.Line, size int) bool { return b.FitsSpread(line, size, 0) }
+
+// FitsSpread is Fits for a job that has records of some number of subscriptions to copy.
+func (b *Batch) FitsSpread(line space.Line, size, subscriptions int) bool {
+	cost := space.Cost{Bytes: b.Head.End - b.start + int64(size), Largest: int64(size), Leeway: int64(size), Spread: subscriptions}
 	need := Need{Line: line, Cost: cost, Waits: true}
 	if b.queue.room.Fits(need) {
 		return true

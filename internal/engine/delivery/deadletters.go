@@ -34,7 +34,7 @@ func (d *deadLetters) Run(b *commit.Batch) {
 	// A group whose letter finds no room must not hold up another, whose letter may free some.
 	blocked := map[*subscription]bool{}
 	for len(claims) < commit.JobRows && !b.IsBusy() {
-		s, offset := d.next(blocked)
+		s, offset, spread := d.next(blocked)
 		if s == nil {
 			return
 		}
@@ -43,7 +43,7 @@ func (d *deadLetters) Run(b *commit.Batch) {
 			line = space.Moving
 		}
 		saved := savedFor(s, b.Snapshot, offset)
-		if !b.Fits(line, len(r)+len(saved)) {
+		if !b.FitsSpread(line, len(r)+len(saved), spread) {
 			blocked[s] = true
 		} else if c, ok := d.claim(s, offset); ok {
 			claims = append(claims, c)
@@ -52,19 +52,19 @@ func (d *deadLetters) Run(b *commit.Batch) {
 	}
 }
 
-// next returns a subscription that has a message to give up, and the offset of that.
-func (d *deadLetters) next(except map[*subscription]bool) (*subscription, int64) {
+// next returns a subscription that has a message to give up, the offset of that, and how many subscriptions have one.
+func (d *deadLetters) next(except map[*subscription]bool) (*subscription, int64, int) {
 	d.groups.mu.Lock()
 	defer d.groups.mu.Unlock()
 	for s := range d.givenUp {
 		if offset := s.state.FirstGivenUp(); offset == group.None {
 			delete(d.givenUp, s)
 		} else if !except[s] {
-			return s, offset
+			return s, offset, len(d.givenUp)
 		}
 	}
 	d.hasGivenUp.Store(len(d.givenUp) > 0)
-	return nil, 0
+	return nil, 0, 0
 }
 
 // claim reports false if another message has been given up ahead of the one at an offset meanwhile.

@@ -39,5 +39,5 @@ func (g *growth) publish() {
 // holdsBack is false for a group that has added few, so that a failing one slows no other.
 func (g *growth) holdsBack(s *subscription) bool {
 	const few = space.MostNewRows / 8 // for all groups together
-	return g.rows >= space.MostNewRows && !s.isBroadcast() && g.byGroup[s.group] >= share(few, s.groups.attended)
+	return g.rows >= space.MostNewRows && !s.isBroadcast() && g.byGroup[s.group] >= share(few, len(g.byGroup))
 }

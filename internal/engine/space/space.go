@@ -27,6 +27,7 @@ const (
 const Unlimited = math.MaxInt64
 
 const (
+	pageSize = 4 << 10
 	// emptyStore is more than a store without messages takes.
 	emptyStore = 64 << 10
 	// perDelivery is what one group's answer may add to a message: its rows, in
@@ -34,7 +35,7 @@ const (
 	perDelivery = 192
 	// rewrittenPerDelivery is twice the pages that a retry replaces as it wakes, is leased and is answered,
 	// if it lies apart from the others. The second half is left to the commit's other work.
-	rewrittenPerDelivery = 2 * 4 * 4 << 10
+	rewrittenPerDelivery = 2 * 4 * pageSize
 	// freeReserve is the part of the reserve that lies beyond MaxBytes, so that a small store loses no room to it.
 	freeReserve = 256 << 10
 	// maxLeeway keeps work of several messages well short of the third line.
@@ -66,8 +67,8 @@ type Cost struct {
 	// too, or the rows of refused attempts would keep out the work that ends them. It cannot add much,
 	// since no further message becomes one of the oldest before every group has finished an earlier one.
 	Oldest bool
-	// Copy says that it is a job's copy of a record. The original's room may come back much later.
-	Copy bool
+	// Spread is how many subscriptions have such work waiting. The commits that follow replace a page for each.
+	Spread int
 	// Deliveries counts each of its messages once for each group that is to get it.
 	Deliveries int64
 }
@@ -151,9 +152,7 @@ func (g Gauge) OnDisk(line Line, c Cost) int64 {
 			size += g.Rewritable
 		}
 	case Freeing:
-		if c.Copy { // Copies must not use up the page for each topic that the next commits replace.
-			size += max(g.Rewritable-g.RowPages, 0)
-		}
+		size += min(int64(c.Spread)*pageSize, g.Rewritable)
 	}
 	return size
 }

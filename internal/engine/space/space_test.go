@@ -86,11 +86,11 @@ func TestEachGroupCanFollowTheOneBefore(t *testing.T) {
 	}
 }
 
-func TestCopiesLeaveTheDiskAPageForEachTopic(t *testing.T) {
-	const topicPages = 4 * mib
-	g := space.Gauge{RowPages: mib, Rewritable: mib + topicPages}
-	deleting, letter := space.Cost{Bytes: 100}, space.Cost{Bytes: 100, Copy: true}
-	assert.Equal(t, g.OnDisk(space.Freeing, deleting)+topicPages, g.OnDisk(space.Freeing, letter))
+func TestDeadLettersLeaveTheDiskAPageForEachSubscriptionThatHasSome(t *testing.T) {
+	g := space.Gauge{Rewritable: 4 * mib}
+	deleting, letter := space.Cost{Bytes: 100}, space.Cost{Bytes: 100, Spread: 256}
+	assert.Equal(t, g.OnDisk(space.Freeing, deleting)+mib, g.OnDisk(space.Freeing, letter))
+	letter.Spread = 100_000
 	assert.Greater(t, g.OnDisk(space.Moving, letter), g.OnDisk(space.Freeing, letter))
 }
 
