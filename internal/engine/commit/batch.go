@@ -46,7 +46,8 @@ type Batch struct {
 	line     space.Line // of the operation being applied
 	optional bool       // of the operation being applied
 	releases []func(*Release)
-	blocked  *Need // what a job has found no room for
+	blocked  *Need                    // what a job has found no room for
+	refused  [space.Freeing + 1]*Need // the last copy that the room has refused at each line
 }
 
 func (q *Queue) newBatch(purpose Purpose) *Batch {
@@ -127,8 +128,12 @@ func (b *Batch) Fits(line space.Line, size int) bool { return b.FitsSpread(line,
 func (b *Batch) FitsSpread(line space.Line, size, subscriptions int) bool {
 	cost := space.Cost{Bytes: b.Head.End - b.start + int64(size), Largest: int64(size), Leeway: int64(size), Spread: subscriptions}
 	need := Need{Line: line, Cost: cost, Waits: true}
-	if b.queue.room.Fits(need) {
-		return true
+	// A batch only grows, so one refusal stands for all that is larger. Asking a full disk is slow.
+	if refused := b.refused[line]; refused == nil || cost.Largest < refused.Largest || cost.Spread < refused.Spread {
+		if b.queue.room.Fits(need) {
+			return true
+		}
+		b.refused[line] = &need
 	}
 	need.Bytes = int64(size)
 	b.blocked = &need

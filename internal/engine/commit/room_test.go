@@ -110,3 +110,24 @@ func TestNoMessageMayBeDroppedForOptionalWork(t *testing.T) {
 		assert.Equal(t, []bool{false, true}, mayDrop)
 	})
 }
+
+func TestABatchAsksAgainOnlyForACopyThatNeedsLess(t *testing.T) {
+	inBubble(t, func(t *testing.T, r *rig) {
+		var asked []int64
+		r.Room.Refuses = func(need commit.Need) bool {
+			asked = append(asked, need.Largest)
+			return need.Line == space.Moving && need.Largest+int64(need.Spread) > 100
+		}
+		probe := commit.Func(func(b *commit.Batch) error {
+			for _, size := range []int{300, 300, 400, 200, 250} {
+				assert.False(t, b.FitsSpread(space.Moving, size, 50))
+			}
+			assert.False(t, b.FitsSpread(space.Moving, 90, 50))
+			assert.True(t, b.Fits(space.Moving, 95))
+			assert.True(t, b.FitsSpread(space.Freeing, 500, 50))
+			return nil
+		})
+		assert.Equal(t, []error{nil}, r.startWith(&commit.Request{Op: probe}))
+		assert.Equal(t, []int64{300, 200, 90, 95, 500}, asked)
+	})
+}
