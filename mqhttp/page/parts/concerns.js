@@ -61,8 +61,9 @@ function item(concern, now) {
 }
 
 function times({ kind, since, nextTry }, now) {
+  const sentence = (...words) => [h("span", {}, words, "."), " "];
   return [
-    since && [kind === "away" ? "Last seen " : "Began ", relativeTime(since, now), ". "],
-    nextTry ? ["Next try ", relativeTime(nextTry, now), "."] : kind.endsWith("outage") && "Trying now.",
+    since && sentence(kind === "away" ? "Last seen " : "Began ", relativeTime(since, now)),
+    nextTry ? sentence("Next try ", relativeTime(nextTry, now)) : kind.endsWith("outage") && sentence("Trying now"),
   ];
 }

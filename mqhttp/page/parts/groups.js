@@ -19,7 +19,7 @@ export function groupLink({ name, attention }) {
 }
 
 // oldestAge has no figure if nothing is due, as when all await their retries.
-export const oldestAge = (work) => (work.oldestAge > 0 ? duration(work.oldestAge / 1e6) : "–");
+export const oldestAge = (work) => (work.oldestAge > 0 ? h("span.ticking", {}, duration(work.oldestAge / 1e6)) : "–");
 
 // workColumns fit a group as well as one of its subscriptions.
 export const workColumns = [
@@ -95,5 +95,5 @@ export const stateBadge = ({ state }) => badge(...(states[state] ?? [null, state
 
 // nextOrSince says when a message is next delivered, or how long it has been in flight.
 export function nextOrSince({ due, deliveredAt }, now) {
-  return deliveredAt ? h("time", { datetime: deliveredAt }, `for ${duration(now - Date.parse(deliveredAt))}`) : due && relativeTime(due, now);
+  return deliveredAt ? h("time.ticking", { datetime: deliveredAt }, `for ${duration(now - Date.parse(deliveredAt))}`) : due && relativeTime(due, now);
 }

@@ -49,7 +49,7 @@ export function tabs(...lists) {
 }
 
 export function relativeTime(time, now) {
-  return h("time", { datetime: time, title: dateTime(time) }, relative(time, now));
+  return h("time.ticking", { datetime: time, title: dateTime(time) }, relative(time, now));
 }
 
 export const topicLink = (name) => h("a", { href: link(["topics", name]), title: name }, name);

@@ -54,7 +54,7 @@ function status({ next, running }, now) {
 }
 
 function tick(time, now) {
-  return time ? [h("time", { datetime: time }, dateTime(time)), " ", h("span.muted", {}, relative(time, now))] : h("span.zero", {}, "None");
+  return time ? [h("time", { datetime: time }, dateTime(time)), " ", h("span.ticking.muted", {}, relative(time, now))] : h("span.zero", {}, "None");
 }
 
 function askToSendNow(name) {
