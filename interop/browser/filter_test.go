@@ -32,8 +32,8 @@ func (a *app) failOrders(c *mq.Consumer, first, last int, format string, forGood
 // clickByError presses a button beside one of a list's errors.
 func (p *tab) clickByError(pattern, name string) {
 	p.t.Helper()
-	p.run(chromedp.MouseClickXY(p.pointAt(js(`all(".errors li").filter((li) => textOf(li.children[1]) === %s)
-		.flatMap((li) => [...li.querySelectorAll("button")]).find((button) => textOf(button) === %s)`, pattern, name))))
+	p.clickOn(js(`all(".errors li").filter((li) => textOf(li.children[1]) === %s)
+		.flatMap((li) => [...li.querySelectorAll("button")]).find((button) => textOf(button) === %s)`, pattern, name))
 }
 
 // seesInView waits until an element lies wholly on the screen, with nothing over it.

@@ -11,8 +11,7 @@ import (
 // doubleClick lets the page answer the first click, by calling between, before the second comes.
 func (p *tab) doubleClick(element string, between func()) {
 	p.t.Helper()
-	x, y := p.pointAt(element)
-	p.run(chromedp.MouseClickXY(x, y))
+	x, y := p.clickOn(element)
 	between()
 	p.run(chromedp.MouseClickXY(x, y, chromedp.ClickCount(2)))
 	p.waitRefreshes(2)

@@ -29,10 +29,16 @@ var zone = time.FixedZone("Asia/Kolkata", 5*3600+1800)
 const refreshInterval = 200 * time.Millisecond
 
 // prelude runs before the page's scripts. It speeds up short timers, so that
-// every test meets many refreshes, and defines how tests read the page.
+// every test meets many refreshes, and defines how tests read the page. New data
+// may rightly move a control, so aim keeps answers back until a press has ended.
 const prelude = `{
 	const setTimeoutInRealTime = setTimeout;
 	window.setTimeout = (task, delay) => setTimeoutInRealTime(task, delay <= 5000 ? delay / 10 : delay);
+	let pressed;
+	window.aim = () => pressed = new Promise((resolve) =>
+		addEventListener("pointerup", () => setTimeoutInRealTime(resolve), {once: true, capture: true}));
+	const json = Response.prototype.json;
+	Response.prototype.json = function () { return json.call(this).finally(() => pressed); };
 	window.all = (selector) => [...document.querySelectorAll(selector)];
 	window.textOf = (element) => element.textContent.trim();
 	window.nameOf = (element) => element.ariaLabel ?? (element.labels?.[0]?.firstChild.firstChild ?? element.firstChild)?.textContent;
@@ -224,6 +230,15 @@ func (p *tab) pointAt(element string) (x, y float64) {
 	return middle[0], middle[1]
 }
 
+// clickOn presses the middle of an element, and returns where that was.
+func (p *tab) clickOn(element string) (x, y float64) {
+	p.t.Helper()
+	p.waitFor(element + ` && aim()`)
+	x, y = p.pointAt(element)
+	p.run(chromedp.MouseClickXY(x, y))
+	return x, y
+}
+
 func (p *tab) hover(element string) {
 	p.t.Helper()
 	x, y := p.pointAt(element)
@@ -239,7 +254,7 @@ func (p *tab) click(name string) {
 // clickInRow presses the control whose name starts so, in the row that has a cell with a text.
 func (p *tab) clickInRow(cell, name string) {
 	p.t.Helper()
-	p.run(chromedp.MouseClickXY(p.pointAt(js(`control(%s, %s)`, name, cell))))
+	p.clickOn(js(`control(%s, %s)`, name, cell))
 }
 
 // confirm checks what a dialog asks, and presses its button.
