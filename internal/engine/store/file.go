@@ -49,6 +49,7 @@ type file struct {
 
 	// These belong to the writing goroutine.
 	space    space
+	disk     allocator
 	unsynced bool  // The newest meta page may not be on disk.
 	maxSize  int64 // Tests may set it, to lower the ceiling.
 }

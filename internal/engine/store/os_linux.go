@@ -30,9 +30,24 @@ func sizeAndLink(file *os.File) (size int64, linked bool, err error) {
 	return int64(stat.Size), stat.Nlink > 0, nil
 }
 
-// preallocate has the file system set a range aside, and reports false if it is full.
-func preallocate(file *os.File, from, to int64) bool {
+// allocator has the file system set room aside for one file. A file system takes all its free
+// blocks before it refuses, which is slow, so a refusal stands while their number stays the same.
+type allocator struct {
+	refusedEnd int64 // or 0
+	freeBlocks uint64
+}
+
+// preallocate sets a range aside, and reports false if the disk is full.
+func (a *allocator) preallocate(file *os.File, from, to int64) bool {
+	var fs unix.Statfs_t
+	isShort := unix.Fstatfs(int(file.Fd()), &fs) == nil && fs.Blocks > 0 && fs.Bfree*uint64(fs.Bsize) < uint64(to-from)
+	if isShort && a.refusedEnd != 0 && to >= a.refusedEnd && fs.Bfree == a.freeBlocks {
+		return false
+	}
 	err := unix.Fallocate(int(file.Fd()), unix.FALLOC_FL_KEEP_SIZE, from, to-from)
+	if isShort && errors.Is(err, unix.ENOSPC) {
+		*a = allocator{refusedEnd: to, freeBlocks: fs.Bfree}
+	}
 	return !errors.Is(err, unix.ENOSPC) && !errors.Is(err, unix.EDQUOT) && !errors.Is(err, unix.EFBIG)
 }
 

@@ -60,12 +60,12 @@ func (f *file) reserve(growth, bound int64) int64 {
 	ceiling := f.ceiling()
 	ceiling -= ceiling / 16
 	for _, to := range []int64{size + f.space.growthStep(bound), size} {
-		if to <= ceiling && (f.noSync || preallocate(f.os, from, to)) {
+		if to <= ceiling && (f.noSync || f.disk.preallocate(f.os, from, to)) {
 			f.space.reserved, f.space.limit = to, never
 			return never
 		}
 	}
-	if size > ceiling && ceiling > from && (f.noSync || preallocate(f.os, from, ceiling)) {
+	if size > ceiling && ceiling > from && (f.noSync || f.disk.preallocate(f.os, from, ceiling)) {
 		f.space.reserved, from = ceiling, ceiling
 	}
 	f.space.limit = from
