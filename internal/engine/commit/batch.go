@@ -46,8 +46,8 @@ type Batch struct {
 	line     space.Line // of the operation being applied
 	optional bool       // of the operation being applied
 	releases []func(*Release)
-	blocked  *Need                    // what a job has found no room for
-	refused  [space.Freeing + 1]*Need // the last copy that the room has refused at each line
+	blocked  *Need                         // what a job has found no room for
+	refused  [space.Freeing + 1]space.Cost // the last copy that the room has refused at each line
 }
 
 func (q *Queue) newBatch(purpose Purpose) *Batch {
@@ -127,16 +127,15 @@ func (b *Batch) Fits(line space.Line, size int) bool { return b.FitsSpread(line,
 // FitsSpread is Fits for a job that has records of some number of subscriptions to copy.
 func (b *Batch) FitsSpread(line space.Line, size, subscriptions int) bool {
 	cost := space.Cost{Bytes: b.Head.End - b.start + int64(size), Largest: int64(size), Leeway: int64(size), Spread: subscriptions}
-	need := Need{Line: line, Cost: cost, Waits: true}
 	// A batch only grows, so one refusal stands for all that is larger. Asking a full disk is slow.
-	if refused := b.refused[line]; refused == nil || cost.Largest < refused.Largest || cost.Spread < refused.Spread {
-		if b.queue.room.Fits(need) {
+	if refused := b.refused[line]; refused == (space.Cost{}) || cost.Largest < refused.Largest || cost.Spread < refused.Spread {
+		if b.queue.room.Fits(Need{Line: line, Cost: cost, Waits: true}) {
 			return true
 		}
-		b.refused[line] = &need
+		b.refused[line] = cost
 	}
-	need.Bytes = int64(size)
-	b.blocked = &need
+	cost.Bytes = int64(size)
+	b.blocked = &Need{Line: line, Cost: cost, Waits: true}
 	return false
 }
 

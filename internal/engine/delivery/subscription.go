@@ -297,6 +297,7 @@ func (s *subscription) awaitsRoomLocked() bool {
 		return true
 	}
 	// A subscription that waits only for dead letters gets more, since its acks may make room for them.
+	// It gets only so many, which bounds the waiting letters of all subscriptions together.
 	count := s.state.Count
 	rows, isMoving := count(group.Waiting)+count(group.Parked), count(group.Waiting)+count(group.Ready)+count(group.Leased) > 0
 	most := mostRetries(g.answerRoom.Level, g.attended)
