@@ -30,7 +30,7 @@ func serveCommand(a *app) *cobra.Command {
 		Short: "Serve the store to RocketMQ clients, or over HTTP",
 		Long: `Serve the store, creating it if need be, as a RocketMQ name server and broker on
 one port, until a signal comes. Give the address to a client as its name server.
-The other commands work on the file meanwhile.
+All commands but import, export and salvage work on the file meanwhile.
 
 An address other than loopback needs --credentials or --insecure. With --tls-cert
 and --tls-key, clients may use TLS on the same port; --require-tls makes them.
