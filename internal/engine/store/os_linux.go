@@ -2,6 +2,7 @@ package store
 
 import (
 	"errors"
+	"math"
 	"os"
 	"runtime"
 
@@ -31,22 +32,36 @@ func sizeAndLink(file *os.File) (size int64, linked bool, err error) {
 }
 
 // allocator has the file system set room aside for one file. A file system takes all its free
-// blocks before it refuses, which is slow, so a refusal stands while their number stays the same.
+// blocks before it refuses, which is slow, so a refusal stands while the free room stays the same.
 type allocator struct {
 	refusedEnd int64 // or 0
-	freeBlocks uint64
+	free       freeRoom
+}
+
+// freeRoom is a disk's free bytes, with and without those that are kept for root.
+type freeRoom struct{ all, forUsers uint64 }
+
+func freeRoomOf(file *os.File) freeRoom {
+	var fs unix.Statfs_t
+	if unix.Fstatfs(int(file.Fd()), &fs) != nil || fs.Blocks == 0 {
+		return freeRoom{all: math.MaxUint64}
+	}
+	return freeRoom{fs.Bfree * uint64(fs.Bsize), fs.Bavail * uint64(fs.Bsize)}
 }
 
 // preallocate sets a range aside, and reports false if the disk is full.
 func (a *allocator) preallocate(file *os.File, from, to int64) bool {
-	var fs unix.Statfs_t
-	isShort := unix.Fstatfs(int(file.Fd()), &fs) == nil && fs.Blocks > 0 && fs.Bfree*uint64(fs.Bsize) < uint64(to-from)
-	if isShort && a.refusedEnd != 0 && to >= a.refusedEnd && fs.Bfree == a.freeBlocks {
-		return false
+	free := freeRoomOf(file)
+	isShort := free.all < uint64(to-from) // Otherwise a refusal has a cause whose end would not show here.
+	if a.refusedEnd != 0 && to >= a.refusedEnd {
+		if isShort && free == a.free {
+			return false
+		}
+		a.refusedEnd = 0
 	}
 	err := unix.Fallocate(int(file.Fd()), unix.FALLOC_FL_KEEP_SIZE, from, to-from)
-	if isShort && errors.Is(err, unix.ENOSPC) {
-		*a = allocator{refusedEnd: to, freeBlocks: fs.Bfree}
+	if isShort && errors.Is(err, unix.ENOSPC) && freeRoomOf(file) == free { // ext4 keeps what it has taken.
+		*a = allocator{refusedEnd: to, free: free}
 	}
 	return !errors.Is(err, unix.ENOSPC) && !errors.Is(err, unix.EDQUOT) && !errors.Is(err, unix.EFBIG)
 }
