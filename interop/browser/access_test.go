@@ -1,6 +1,7 @@
 package browser
 
 import (
+	"context"
 	"fmt"
 	"net/http"
 	"net/http/httptest"
@@ -64,8 +65,10 @@ func TestAnotherSiteCausesNoActionWithTheBrowsersPassword(t *testing.T) {
 		for route, method := range map[string]string{"groups/billing/pause": "post", "backup": "get", "verify": "get"} {
 			p.run(chromedp.Navigate(named("other", other)))
 			p.do(js(`Object.assign(document.forms[0], {action: %s, method: %s})`, origin+prefix+"/api/"+route, method))
-			_, err := chromedp.RunResponse(p.ctx, chromedp.MouseClickXY(p.pointAt(`control("Go")`)))
-			require.NoError(t, err)
+			p.run(chromedp.ActionFunc(func(ctx context.Context) error {
+				_, err := chromedp.RunResponse(ctx, chromedp.MouseClickXY(p.pointAt(`control("Go")`)))
+				return err
+			}))
 			p.sees("body", `"code":"cross-origin"`) // So the password was sent, and was not enough.
 		}
 	}

@@ -68,6 +68,7 @@ func TestPauseAndResume(t *testing.T) {
 	assert.True(t, a.group().Paused)
 	assert.Equal(t, "Resume", p.focused())
 
+	p.sees("#toast", "Paused") // A refresh may overtake the answer, before which a second press does nothing.
 	p.click("Resume")
 	p.seesExactly(".heading .badge", "Healthy")
 	assert.False(t, a.group().Paused)

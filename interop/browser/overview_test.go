@@ -25,7 +25,7 @@ func TestOverviewShowsEveryConcernWithItsCause(t *testing.T) {
 	a.fill("orders", 2)
 	a.answer(archive, 3, nil)
 	a.answer(mailer, 3, errors.New("timeout"))
-	require.NoError(t, a.join("search", "orders").Close())
+	search := a.join("search", "orders")
 	require.NoError(t, a.broker.Pause(t.Context(), "search"))
 	a.send(mq.Message{Topic: "orders", Body: []byte("later"), Delay: time.Hour})
 	a.answer(billing, 1, mq.Outage(errors.New("the bank is down")))
@@ -34,6 +34,7 @@ func TestOverviewShowsEveryConcernWithItsCause(t *testing.T) {
 	p.sees(".concerns .times", "Next try")
 	p.seesExactly(".heading .badge", "Needs attention now")
 
+	require.NoError(t, search.Close())
 	mqtest.Advance(t, a.broker, 15*time.Second)
 	p.seesExactly(".concerns .badge", "Outage", "No consumer", "Paused", "Dead letters")
 	p.seesExactly("td[data-label=Group]", "billing", "search", "archive", "mailer")

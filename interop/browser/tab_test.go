@@ -28,12 +28,12 @@ var zone = time.FixedZone("Asia/Kolkata", 5*3600+1800)
 // refreshInterval is the page's two seconds, under the faster timers of prelude.
 const refreshInterval = 200 * time.Millisecond
 
-// prelude runs before the page's scripts. It speeds up short timers, so that
+// prelude runs before the page's scripts. It speeds up timers but the toast's, so that
 // every test meets many refreshes, and defines how tests read the page. New data
 // may rightly move a control, so aim keeps answers back until a press has ended.
 const prelude = `{
-	const setTimeoutInRealTime = setTimeout;
-	window.setTimeout = (task, delay) => setTimeoutInRealTime(task, delay <= 5000 ? delay / 10 : delay);
+	const setTimeoutInRealTime = setTimeout, toastTime = 6000;
+	window.setTimeout = (task, delay) => setTimeoutInRealTime(task, delay === toastTime ? delay : delay / 10);
 	let pressed;
 	window.aim = () => pressed = new Promise((resolve) =>
 		addEventListener("pointerup", () => setTimeoutInRealTime(resolve), {once: true, capture: true}));
