@@ -21,13 +21,22 @@ var (
 
 // stopTime has the API repeat its first answers. The function that it returns ages them, and changes nothing else.
 func (p *tab) stopTime(start time.Time) (showAge func(time.Duration)) {
-	var answers sync.Map
+	var mu sync.Mutex
+	answers := map[string]*httptest.ResponseRecorder{}
+	firstAnswer := func(r *http.Request) *httptest.ResponseRecorder {
+		mu.Lock()
+		defer mu.Unlock()
+		url := r.URL.String()
+		if answers[url] == nil {
+			answers[url] = httptest.NewRecorder()
+			p.app.handler.ServeHTTP(answers[url], r.WithContext(context.WithoutCancel(r.Context())))
+		}
+		return answers[url]
+	}
 	return func(age time.Duration) {
 		gateway := http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-			answer := httptest.NewRecorder()
-			p.app.handler.ServeHTTP(answer, r.WithContext(context.WithoutCancel(r.Context())))
-			first, _ := answers.LoadOrStore(r.URL.String(), answer.Body.Bytes())
-			body := nowField.ReplaceAll(first.([]byte), fmt.Appendf(nil, `"now":%q`, start.Add(age).Format(time.RFC3339Nano)))
+			answer := firstAnswer(r)
+			body := nowField.ReplaceAll(answer.Body.Bytes(), fmt.Appendf(nil, `"now":%q`, start.Add(age).Format(time.RFC3339Nano)))
 			w.Header().Set("Content-Type", answer.Header().Get("Content-Type"))
 			_, _ = w.Write(oldestField.ReplaceAll(body, fmt.Appendf(nil, `"oldestAge":%d`, age)))
 		})

@@ -2,7 +2,6 @@ package store
 
 import (
 	"errors"
-	"math"
 	"os"
 	"runtime"
 
@@ -38,21 +37,10 @@ type allocator struct {
 	free       freeRoom
 }
 
-// freeRoom is a disk's free bytes, with and without those that are kept for root.
-type freeRoom struct{ all, forUsers uint64 }
-
-func freeRoomOf(file *os.File) freeRoom {
-	var fs unix.Statfs_t
-	if unix.Fstatfs(int(file.Fd()), &fs) != nil || fs.Blocks == 0 {
-		return freeRoom{all: math.MaxUint64}
-	}
-	return freeRoom{fs.Bfree * uint64(fs.Bsize), fs.Bavail * uint64(fs.Bsize)}
-}
-
 // preallocate sets a range aside, and reports false if the disk is full.
 func (a *allocator) preallocate(file *os.File, from, to int64) bool {
 	free := freeRoomOf(file)
-	isShort := free.all < uint64(to-from) // Otherwise a refusal has a cause whose end would not show here.
+	isShort := free.all < to-from // Otherwise a refusal has a cause whose end would not show here.
 	if a.refusedEnd != 0 && to >= a.refusedEnd {
 		if isShort && free == a.free {
 			return false

@@ -8,11 +8,17 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// diskFree returns the room left on a file's disk, or never if that is unknown.
-func diskFree(file *os.File) int64 {
+// freeRoom is a disk's free bytes, with and without those that are kept for root. Both are never if that is unknown.
+type freeRoom struct{ all, forUsers int64 }
+
+func freeRoomOf(file *os.File) freeRoom {
 	var fs unix.Statfs_t
 	if unix.Fstatfs(int(file.Fd()), &fs) != nil || fs.Blocks == 0 {
-		return never
+		return freeRoom{never, never}
 	}
-	return int64(fs.Bavail) * int64(fs.Bsize) //nolint:unconvert // The types differ between systems.
+	block := int64(fs.Bsize) //nolint:unconvert // The types differ between systems.
+	return freeRoom{int64(fs.Bfree) * block, int64(fs.Bavail) * block}
 }
+
+// diskFree returns the room left on a file's disk, or never if that is unknown.
+func diskFree(file *os.File) int64 { return freeRoomOf(file).forUsers }
